@@ -1,0 +1,1 @@
+"""Train, test and use cell classifiers for cytology."""

@@ -1,0 +1,1 @@
+"""One file a verb. The only package that knows Hydra."""

@@ -1,0 +1,1 @@
+"""Files, to one table of samples, to splits, to batches."""

@@ -1,0 +1,1 @@
+"""One table of predictions, to metrics, comparisons and the report."""

@@ -1,0 +1,1 @@
+"""An image and its mask, to measurements."""

@@ -1,0 +1,1 @@
+"""The a·n² weighted cross-entropy and its relatives."""

@@ -1,0 +1,1 @@
+"""Images to label images: regions, masses and cell outlines."""

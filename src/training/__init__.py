@@ -1,0 +1,1 @@
+"""Samples and a model's settings, to a finished run folder."""
