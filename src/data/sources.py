@@ -27,7 +27,7 @@ def open_root(path: Path | str, key: str = "input") -> Path:
     if not (path.is_file() and path.suffix.lower() == ".zip"):
         return path
     folder = _unpack(path)
-    inside = [entry for entry in folder.iterdir() if not _is_clutter(entry.name)]
+    inside = [entry for entry in folder.iterdir() if not is_clutter(entry.name)]
     return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder
 
 
@@ -38,13 +38,23 @@ def list_files(root: Path) -> dict[str, Path]:
     return {clean_name(name): Path(path) for name, path in sorted(_walk(str(root), "", {os.path.realpath(root)}))}
 
 
-def find_images(path: Path | str, key: str = "input") -> dict[str, Path]:
-    """The images of a file, folder or zip, by name. Masks that lie beside them are left out."""
+def open_images(path: Path | str, key: str = "input") -> tuple[dict[str, Path], dict[str, Path]]:
+    """The images of a file, folder or zip by name, and the masks that lie beside them."""
     root = open_root(path, key)
-    images = list_files(root) if root.is_file() else separate_masks(only_images(list_files(root)))[0]
+    if root.is_file():
+        stem = root.stem.casefold()
+        beside = {
+            clean_name(file.name): file for file in root.parent.iterdir() if file.name.casefold().startswith(stem)
+        }
+        return list_files(root), separate_masks(only_images(beside))[1]
+    images, masks = separate_masks(only_images(list_files(root)))
     if not images:
         raise CytolabError(f"{path} holds no images; set {key} to BMP, PNG, JPEG, TIFF, WebP, PGM or DICOM files")
-    return images
+    return images, masks
+
+
+def find_images(path: Path | str, key: str = "input") -> dict[str, Path]:
+    return open_images(path, key)[0]
 
 
 def only_images(files: dict[str, Path]) -> dict[str, Path]:
@@ -112,14 +122,14 @@ def _pairing_key(stem: str) -> str:
     return "/".join([*(part for part in folders if part and part not in {*MASK_FOLDERS, "image", "images"}), last])
 
 
-def _is_clutter(name: str) -> bool:
+def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.casefold() in ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 
 
 def _walk(folder: str, prefix: str, above: set[str]) -> Iterator[tuple[str, str]]:
     with os.scandir(folder) as entries:
         for entry in entries:
-            if _is_clutter(entry.name):
+            if is_clutter(entry.name):
                 continue
             if not entry.is_dir():
                 yield prefix + entry.name, entry.path

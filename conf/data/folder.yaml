@@ -1,0 +1,24 @@
+# Your own images: a folder for each class, or a labels file. The other data sets build on this one.
+_target_: cytolab.data.data_sets.DataSet
+name: folder
+root: null          # a folder or a zip
+labels: null        # by default the root's labels.csv, if there is one
+label_column: null  # where the labels file has its own name for these
+group_column: null
+use_groups: true    # false splits by cell, as many papers do; that leaks
+use_folds: true     # false ignores a fold column or train/val/test folders
+skip_broken: false  # true skips and lists unreadable images
+
+classes: null   # the known names; by default any
+aliases:
+  Normal: [NILM, Negative, Negative for intraepithelial lesion, Negative for intraepithelial lesion or malignancy,
+           Negative for intraepithelial malignancy]
+severity: null  # the classes from the mildest up; an inner list shares a level
+lineages: null  # for classes with no single scale: lists of maturation steps
+normal: null    # by default a class called normal, NILM, negative, benign or healthy
+merge: null     # {SCC:HSIL}
+drop: null      # [ASC-H]
+binary: false   # normal against abnormal
+
+feature_set: herlev20
+pixel_size: null  # µm; by default measurements are in pixels

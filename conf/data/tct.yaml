@@ -1,0 +1,13 @@
+# Liquid-based cervical cytology in four Bethesda classes.
+defaults:
+  - folder
+  - _self_
+
+name: tct
+classes: [Normal, ASCUS, LSIL, HSIL]
+aliases:
+  ASCUS: [Atypical squamous cells of undetermined significance]
+  LSIL: [LGSIL, Low-grade squamous intraepithelial lesion, Low squamous intraepithelial lesion]
+  HSIL: [HGSIL, High-grade squamous intraepithelial lesion, High squamous intraepithelial lesion]
+severity: [Normal, ASCUS, LSIL, HSIL]
+normal: [Normal]

@@ -1,0 +1,3 @@
+_target_: cytolab.losses.recipes.expected_cost
+power: 2.0
+strength: 1.0

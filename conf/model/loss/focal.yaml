@@ -1,0 +1,2 @@
+_target_: cytolab.losses.recipes.focal
+gamma: 2.0

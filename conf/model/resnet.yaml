@@ -1,0 +1,24 @@
+defaults:
+  - _self_
+  - loss: plain
+
+_target_: cytolab.models.resnet.ResNetLearner
+name: resnet
+workflow: cytolab.commands.classify.train
+inputs: pixels
+
+backbone: resnet18.tv_in1k  # any timm name, or hf-hub:OWNER/NAME
+pretrained: true
+weights: null             # a local file, in place of the hub's
+backbone_arguments: null  # passed to timm.create_model
+size: null                # by default 64, 96 or 128, from the images' own size
+frozen_stages: 2          # the stem and the first stage keep their pretrained weights
+balance: 1.0              # 1 draws the classes equally often, 0 as they come
+lr: 1.0e-3
+weight_decay: 0.05
+batch_size: 32
+duration: 1.0             # scales the epochs, which come from the data's size unless trainer.max_epochs is set
+stain: 1.0                # the strength of the colour augmentation
+views: 4                  # flips and turns averaged at prediction: 1, 2, 4 or 8
+rules: null               # a number makes the head an ANFIS with that many rules
+workers: null             # loader processes; by default none on a CPU, and up to 12 for a GPU

@@ -1,0 +1,6 @@
+defaults:
+  - resnet
+  - override loss: weighted
+  - _self_
+
+name: resnet_weighted

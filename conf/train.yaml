@@ -1,0 +1,38 @@
+defaults:
+  - _self_
+  - data: demo
+  - model: resnet_weighted
+  - trainer: default
+  - experiment: null
+  - search: null
+  - cluster: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+fold: 0            # the test fold, or all
+seed: 0            # of training; the folds have their own
+output: null       # the run folder; by default a new one under runs/
+sensitivity: 0.95  # the share of abnormal cells that the threshold is set to flag
+test: true         # false scores validation alone
+report: true
+
+split:
+  seed: 0
+  validation: 0.15  # the share of the other folds that is kept for validation
+  train_share: 1.0  # the share of the training groups to use, in steps of 0.05
+
+features:  # for models on measurements of images
+  set: ${data.feature_set}
+  masks: auto      # or given: the data's own masks, which new images must then have too
+  segmenter: null  # the run folder of a trained segmenter, in place of `cell`
+  pixel_size: ${data.pixel_size}
+
+embeddings:  # for model.inputs=embeddings
+  backbone: resnet18.tv_in1k
+  weights: null  # a local file, in place of the hub's
+  size: null     # by default as for model=resnet
+  zooms: [1.0]   # an embedding for each; 2.0 shows the middle at twice the size
+  views: 1       # flips and turns to average: 1, 2, 4 or 8
+
+hydra:
+  output_subdir: null

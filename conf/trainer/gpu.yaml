@@ -1,0 +1,7 @@
+defaults:
+  - default
+  - _self_
+
+accelerator: gpu
+devices: 1
+benchmark: true

@@ -1,0 +1,74 @@
+"""Batches of images whose content depends only on the seed, the epoch and the step."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset, Sampler
+
+Order = tuple[np.ndarray, int]
+"""The rows of one batch, and the seed of its augmentation."""
+
+
+class EpochPlan(Sampler[Order]):
+    """Draws each class in proportion to count^(1 − balance), repeating no cell before the others had their turn."""
+
+    def __init__(self, labels: np.ndarray, batch_size: int, balance: float, seed: int, rank: int = 0, world: int = 1):
+        self.labels, self.seed, self.rank, self.world = labels, seed, rank, world
+        self.batch_size = max(2, min(batch_size, len(labels) // world))
+        self.weights = np.bincount(labels)[labels] ** -float(balance)
+        self.epoch = 0
+        self.resume_at = (0, 0)
+        """An epoch, and how many of its batches were learnt before the run was stopped."""
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return max(1, len(self.labels) // (self.batch_size * self.world))
+
+    def __iter__(self) -> Iterator[Order]:
+        random = np.random.default_rng([self.seed, self.epoch])
+        draws = len(self) * self.world * self.batch_size
+        order = random.permutation(len(self.labels))
+        # Evenly spaced points along the summed weights give each cell its share, to within one draw.
+        edges = np.cumsum(self.weights[order])
+        points = (np.arange(draws) + random.random()) * (edges[-1] / draws)
+        rows = random.permutation(order[np.searchsorted(edges, points).clip(max=len(order) - 1)])
+        batches = rows.reshape(len(self), self.world, self.batch_size)[:, self.rank]
+        seeds = random.integers(2**31, size=(len(self), self.world))[:, self.rank].tolist()
+        done = self.resume_at[1] if self.resume_at[0] == self.epoch else 0
+        return zip(batches[done:], seeds[done:], strict=True)
+
+
+class ImageBatches(Dataset):
+    def __init__(
+        self, pixels: Any, labels: np.ndarray, augment: Callable[[np.ndarray, int], np.ndarray] | None
+    ) -> None:
+        self.pixels, self.labels, self.augment = pixels, labels, augment
+
+    def __getitem__(self, order: Order) -> tuple[torch.Tensor, torch.Tensor]:
+        rows, seed = order
+        images = self.pixels[rows]
+        # uint8 is a quarter of the bytes to move; the network normalises on its own device.
+        return torch.from_numpy(self.augment(images, seed) if self.augment else images), torch.tensor(self.labels[rows])
+
+
+class BatchLoader(DataLoader):
+    def __init__(self, batches: ImageBatches, orders: Any, workers: int, pinned: bool) -> None:
+        super().__init__(
+            batches,
+            batch_size=None,
+            sampler=orders,
+            num_workers=workers,
+            pin_memory=pinned,
+            persistent_workers=workers > 0,
+            prefetch_factor=4 if workers else None,
+            multiprocessing_context="fork" if workers else None,
+            generator=torch.Generator(),  # leaves the global generator alone
+        )
+
+
+def in_order(count: int, batch_size: int) -> list[Order]:
+    return [(np.arange(start, min(start + batch_size, count)), 0) for start in range(0, count, batch_size)]

@@ -1,0 +1,161 @@
+"""A data set's classes: how they are spelt, ordered and related."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import CytolabError, some_of
+
+FARTHEST_STEPS = 3
+_NORMAL_WORDS = {"normal", "nilm", "negative", "benign", "healthy"}
+
+
+def spelling_key(name: object) -> str:
+    """ASC-US, asc_us and ASCUS are one name. CD4+ and CD4- are two, and so are 1.1 and 11."""
+    text = unicodedata.normalize("NFC", str(name)).casefold().strip()
+    return re.sub(r"(?<=\D)[\s_.-]+(?=.)|(?<=.)[\s_.-]+(?=\D)", "", text)
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The classes of one model, in the order of its outputs."""
+
+    names: list[str]
+    normal: list[str]
+    severity: list[float] | None = None
+    distances: list[list[float]] | None = None
+    """The n of a·n², for each pair."""
+
+    @property
+    def is_normal(self) -> list[bool]:
+        return [name in self.normal for name in self.names]
+
+    @property
+    def screens(self) -> bool:
+        """Whether there is a normal and an abnormal side, and so a sensitivity."""
+        return 0 < len(self.normal) < len(self.names)
+
+    @property
+    def probability_columns(self) -> list[str]:
+        return [f"p_{name}" for name in self.names]
+
+    def suspicion(self, probabilities: np.ndarray) -> np.ndarray:
+        """The chance that each cell is abnormal; 1 for a cell that could not be scored."""
+        return np.nan_to_num(probabilities[:, ~np.array(self.is_normal)].sum(axis=1), nan=1.0)
+
+    def numbers(self, names: Iterable[str]) -> np.ndarray:
+        """Each name's place among the classes, or −1."""
+        return pd.Index(self.names).get_indexer(pd.Index(names))
+
+    def require_distances(self) -> list[list[float]]:
+        if self.distances is None:
+            raise CytolabError(
+                f"this loss needs the classes' order of severity; set data.severity=[{','.join(self.names)}] "
+                "with the mildest first, or use model=resnet"
+            )
+        return self.distances
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """What a data config says about classes. With no `classes`, any name is taken."""
+
+    classes: Sequence[str] | None = None
+    aliases: Mapping[str, Sequence[Any]] | None = None
+    severity: Sequence[Any] | Mapping[Any, float] | None = None
+    lineages: Sequence[Sequence[str]] | None = None
+    normal: Sequence[Any] | str | int | None = None
+    merge: Mapping[Any, Any] | Sequence[Any] | None = None
+    drop: Sequence[Any] | str | int | None = None
+    binary: bool = False
+
+    def translate(self, found: Iterable[str]) -> dict[str, str | None]:
+        """Each name in the data to its class, or to None when it is dropped."""
+        found = sorted(set(found))
+        merged = {self._key(old): str(new) for old, new in dict(self.merge or {}).items()}
+        known = {self._key(name): str(name) for name in self.classes or ()}
+        for name in merged.values():
+            known.setdefault(self._key(name), name)
+        if self.classes is None:
+            for name in found:
+                known.setdefault(self._key(name), name)
+        translation: dict[str, str | None] = {}
+        for name in found:
+            key = self._key(merged.get(self._key(name), name))
+            # A folder may carry its rank, as in 2_LSIL.
+            key = key if key in known else self._key(re.sub(r"^\d+[\s_.-]+", "", name))
+            if self.drops(name):
+                translation[name] = None
+            elif key in known:
+                translation[name] = known[key]
+            else:
+                raise CytolabError(
+                    f"the class '{name}' is not one of {some_of(self.classes or (), 21)}; merge it with "
+                    f"'data.merge={{{name}:{(self.classes or ['CLASS'])[-1]}}}', drop it with 'data.drop=[{name}]', "
+                    "or use data=folder for classes of your own"
+                )
+        if self.binary:
+            normal = self._normal_among([name for name in translation.values() if name])
+            if not normal and not self.normal:
+                raise CytolabError("data.binary=true needs to know what is normal; set data.normal=[CLASS]")
+            return {old: new and ("normal" if new in normal else "abnormal") for old, new in translation.items()}
+        return translation
+
+    def drops(self, name: str) -> bool:
+        return self._key(name) in map(self._key, _as_list(self.drop))
+
+    def describe(self, present: Iterable[str]) -> Classes:
+        """The order comes from severity and the config, never from the folders."""
+        names = sorted(set(present), key=lambda name: (spelling_key(name).zfill(12 * name.isdigit()), name))
+        if len(names) < 2:
+            raise CytolabError(
+                f"a classifier needs two classes or more, and the data has only {names}; check its labels"
+            )
+        if self.binary:
+            return Classes(["normal", "abnormal"], ["normal"], [0, 1], [[0, 1], [1, 0]])
+        listed = [self._key(name) for name in self.classes or ()]
+        names.sort(key=lambda name: listed.index(self._key(name)) if self._key(name) in listed else len(listed))
+        if self.normal and not self._normal_among(names) and self.classes is None:
+            raise CytolabError(f"data.normal names none of the classes {some_of(names, 21)}; correct it")
+        if self.severity is None:
+            steps = [[self._maturation_steps(a, b) for b in names] for a in names] if self.lineages else None
+            return Classes(names, self._normal_among(names), None, steps)
+        ranked = self.severity.items() if isinstance(self.severity, Mapping) else _ranked(_as_list(self.severity))
+        level = {self._key(name): float(rank) for name, rank in ranked}
+        if unranked := [name for name in names if self._key(name) not in level]:
+            raise CytolabError(f"data.severity lacks {some_of(unranked)}; list every class there, the mildest first")
+        names.sort(key=lambda name: level[self._key(name)])
+        levels = [level[self._key(name)] for name in names]
+        return Classes(names, self._normal_among(names), levels, [[abs(a - b) for b in levels] for a in levels])
+
+    def _key(self, name: object) -> str:
+        key = spelling_key(name)
+        for canonical, others in (self.aliases or {}).items():
+            if key in map(spelling_key, others):
+                return spelling_key(canonical)
+        return key
+
+    def _normal_among(self, names: Sequence[str]) -> list[str]:
+        words = _NORMAL_WORDS if self.normal is None else _as_list(self.normal)
+        normal = {self._key(word) for word in words}
+        return [name for name in names if self._key(name) in normal]
+
+    def _maturation_steps(self, first: str, second: str) -> float:
+        steps = [
+            abs(line.index(first) - line.index(second)) for line in self.lineages or () if {first, second} <= {*line}
+        ]
+        return 0 if first == second else min([*steps, FARTHEST_STEPS])
+
+
+def _as_list(value: Any) -> list[Any]:
+    return [] if value is None else [value] if isinstance(value, str | int) else list(value)
+
+
+def _ranked(order: list[Any]) -> list[tuple[Any, int]]:
+    """An inner list shares one level."""
+    return [(name, rank) for rank, level in enumerate(order) for name in _as_list(level)]

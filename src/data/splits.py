@@ -1,0 +1,127 @@
+"""Splits that cannot leak: stratified, whole by group, and with identical images on one side."""
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from ..errors import CytolabError, some_of
+from .samples import Samples
+
+FOLDS = 5
+NEVER_TESTED = -1
+_SHARE_STEPS = 20
+NO_GROUPS = (
+    "The data has no groups, so cells of one patient or slide may lie in both training and test, and the score may be "
+    "too high. Add a group column to a labels file to prevent that."
+)
+
+
+def assign_folds(samples: Samples, seed: int) -> Samples:
+    """Adds `fold`, and `unit`: the cells that must stay together, being of one group or identical."""
+    table = samples.table
+    if "group" not in table:
+        samples = samples.noting(NO_GROUPS)
+    samples = samples.having(unit=_units(table))
+    if len(disputed := table[table.groupby("digest")["label"].transform("nunique") > 1]):
+        samples = samples.noting(f"Identical images have different labels: {some_of(disputed['image'], 6)}.")
+    if "fold" in table:
+        samples = _keep_units_whole(samples, "fold", table["fold"])
+    elif "part" in table:
+        if "test" not in set(table["part"]):
+            samples = samples.having(part=table["part"].replace("validation", "test"))
+            samples = samples.noting("There is no test part, so val is the test set; validation is cut from train.")
+        precedence = samples.table["part"].map({"test": 0, "validation": 1, "train": 2})
+        samples = _keep_units_whole(samples, "part", precedence)
+        samples = samples.having(fold=np.where(samples.table["part"] == "test", 0, NEVER_TESTED))
+    else:
+        if (units := samples.table["unit"].nunique()) < FOLDS:
+            raise CytolabError(f"{FOLDS} folds need {FOLDS} groups or more, and the data has {units}; add more")
+        samples = samples.having(fold=_deal(samples.table, FOLDS, seed))
+    return samples if "group" in table else samples.having(group=table["digest"])
+
+
+def chosen_folds(samples: Samples, fold: int | str) -> list[int]:
+    """The folds that the setting `fold` asks to test."""
+    if "part" in samples.table and fold != 0:
+        raise CytolabError(
+            f"fold={fold} cannot be: the data has its own test part; set data.use_folds=false to split anew"
+        )
+    folds = sorted(set(samples.table["fold"].tolist()) - {NEVER_TESTED})
+    if fold != "all" and fold not in folds:
+        raise CytolabError(f"there is no fold {fold}; set fold to one of {some_of(folds, 20)} or to all")
+    return folds if fold == "all" else [int(fold)]
+
+
+def split(samples: Samples, fold: int, validation: float = 0.15, seed: int = 0, train_share: float = 1.0) -> Samples:
+    """Adds `part`: test, validation (cut from the rest), train and, where `train_share` is below 1, unused."""
+    if not (0 < validation <= 0.5 and 0 < train_share <= 1):
+        raise CytolabError("set split.validation above 0 and at most 0.5, and split.train_share above 0 and at most 1")
+    table = samples.table
+    parts = table["part"].to_numpy(object, copy=True) if "part" in table else np.full(len(table), "train", object)
+    parts[table["fold"] == fold] = "test"
+    rest = table[parts != "test"]
+    if untrained := sorted(set(table["label"]) - set(table["label"][parts == "train"])):
+        raise CytolabError(
+            f"with fold {fold} as the test set, no cell of {some_of(untrained)} is left to train on; "
+            f"add cells from more groups, or set 'data.drop=[{untrained[0]}]'"
+        )
+    if "validation" not in parts:
+        held = _spared(rest, _deal(rest, round(1 / validation), seed + fold) == 0)
+        if held.empty:
+            raise CytolabError("there are too few groups to set some aside for validation; add cells from more groups")
+        parts[held] = "validation"
+    if train_share < 1:
+        train = table[parts == "train"]
+        parts[_spared(train, _deal(train, _SHARE_STEPS, seed) >= train_share * _SHARE_STEPS)] = "unused"
+    return samples.having(part=parts)
+
+
+def _spared(table: pd.DataFrame, wanted: np.ndarray) -> pd.Index:
+    """The wanted rows, less the units that a class cannot do without."""
+    starved = ~table["label"].isin(table["label"][~wanted])
+    return table.index[wanted & ~table["unit"].isin(table["unit"][starved])]
+
+
+def _units(table: pd.DataFrame) -> np.ndarray:
+    """Numbered in the order of group names, so that images and their measurements get the same folds."""
+    pictures = pd.factorize(table["digest"], sort=True)[0]
+    if "group" not in table:
+        return pictures
+    groups = pd.factorize(table["group"], sort=True)[0]
+    links = coo_array((np.ones(len(table), bool), (groups, pictures + len(table))), shape=(2 * len(table),) * 2)
+    return connected_components(links, directed=False)[1][groups]
+
+
+def _keep_units_whole(samples: Samples, column: str, precedence: pd.Series) -> Samples:
+    """A given split that cuts a group contradicts itself; copies of an image are an accident that can be mended."""
+    table = samples.table
+    if "group" in table and len(cut := table["group"][table.groupby("group")[column].transform("nunique") > 1]):
+        raise CytolabError(
+            f"the given split puts the groups {some_of(cut.unique())} on more than one side, which leaks; "
+            f"give each group one {column}, or set data.use_folds=false to split anew"
+        )
+    whole = table[column].to_numpy()[precedence.groupby(table["unit"]).transform("idxmin")]
+    if len(moved := table["image"][whole != table[column]]):
+        samples = samples.noting(f"Moved {len(moved)} cells to the {column} of an identical image: {some_of(moved)}.")
+    return samples.having(**{column: whole})
+
+
+def _deal(table: pd.DataFrame, piles: int, seed: int) -> np.ndarray:
+    """Each row's pile. Units go, largest first, to the pile that is shortest of their classes.
+
+    scikit-learn's StratifiedGroupKFold has the same aim, but depends on names and is too slow for 170,000 units.
+    """
+    units, labels = pd.factorize(table["unit"], sort=True)[0], pd.factorize(table["label"])[0]
+    counts = np.zeros((units.max() + 1, labels.max() + 1))
+    np.add.at(counts, (units, labels), 1)
+    sizes, shares = counts.sum(axis=1), counts / counts.sum(axis=0)
+    shuffled = np.random.default_rng(seed).permutation(len(counts))
+    dealt = np.empty(len(counts), int)
+    held = np.zeros((piles, counts.shape[1]))
+    crowding = np.zeros(piles)
+    for unit in shuffled[np.argsort(-sizes[shuffled], kind="stable")]:
+        pile = dealt[unit] = (held @ shares[unit] + crowding).argmin()
+        held[pile] += shares[unit]
+        crowding[pile] += 1e-6 * sizes[unit] / len(units) ** 2  # settles ties only
+    return dealt[units]

@@ -1,0 +1,49 @@
+"""What is fitted on validation: honest probabilities, and the threshold for flagging a cell."""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import bdtrc, log_softmax
+
+from ..errors import CytolabError
+
+# How sure we want to be that the sensitivity on new cells reaches its target.
+CONFIDENCE = 0.75
+# A cell that is more likely abnormal than not is flagged whatever validation showed.
+HIGHEST_THRESHOLD = 0.5
+
+
+def fit_calibration(logits: np.ndarray, labels: np.ndarray, with_bias: bool) -> tuple[float, np.ndarray]:
+    """The scale, and the bias for each class, under which the logits best predict the labels.
+
+    Weak priors hold both near no change, so a small or perfectly separated validation part cannot push them to extremes.
+    """
+    logits = log_softmax(logits.astype(np.float64), axis=1).clip(min=-100)
+    truth = np.eye(logits.shape[1])[labels]
+
+    def cost(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        scaled = np.exp(parameters[0]) * logits
+        log_p = log_softmax(scaled + parameters[1:], axis=1)
+        error = np.exp(log_p) - truth
+        slope = np.append((error * scaled).sum(), error.sum(axis=0) * with_bias)
+        return -(truth * log_p).sum() + parameters @ parameters, slope + 2 * parameters
+
+    fitted = minimize(cost, np.zeros(logits.shape[1] + 1), jac=True, method="L-BFGS-B").x
+    return float(np.exp(fitted[0])), fitted[1:]
+
+
+def check_sensitivity(sensitivity: float) -> None:
+    if not 0 < sensitivity < 1:
+        raise CytolabError(f"sensitivity is {sensitivity}; set it to a share between 0 and 1, such as 0.95")
+
+
+def safe_threshold(abnormal_scores: np.ndarray, sensitivity: float) -> tuple[float, bool]:
+    """The threshold, and whether there were enough abnormal cells to vouch for it.
+
+    Below the k-th lowest of n scores lies a share of all abnormal cells that exceeds 1 − sensitivity only if fewer
+    than k of the n fell in that lowest share, which is a binomial event. We take the highest k that makes it unlikely.
+    """
+    scores = np.sort(abnormal_scores)
+    rank = int((bdtrc(np.arange(len(scores)), len(scores), 1 - sensitivity) >= CONFIDENCE).sum())
+    threshold = scores[rank - 1] if rank else min([*scores[:1], 1 - sensitivity])
+    # A hair lower, so that rounding cannot unflag the very cell that set it.
+    return float(np.clip(threshold * (1 - 1e-4), 1e-12, HIGHEST_THRESHOLD)), rank > 0

@@ -1,0 +1,19 @@
+"""Reading back the tables that a run wrote."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from ..data.classes import Classes
+from ..data.tables import read_table
+
+SPLIT_COLUMNS = ["image", "group", "fold", "part", "label", "digest"]
+
+
+def read_split(run: Path) -> pd.DataFrame:
+    return read_table(run / "split.csv", text=[name for name in SPLIT_COLUMNS if name != "fold"], expected=["fold"])
+
+
+def read_predictions(run: Path, classes: Classes, name: str = "predictions.csv") -> pd.DataFrame:
+    text = ["image", "label", "predicted", "problem", "rules"]
+    return read_table(run / name, text, classes.probability_columns).reset_index(drop=True)

@@ -1,0 +1,1 @@
+"""A trained classifier at work: from samples to a table of predictions."""

@@ -1,0 +1,147 @@
+"""The model that a run saves: its networks, classes, calibration and threshold."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..data.checking import check_images
+from ..data.classes import Classes
+from ..data.data_sets import samples_of_table, table_in
+from ..data.labels import read_described
+from ..data.samples import Samples
+from ..data.sources import open_images, open_root
+from ..errors import CytolabError
+from ..models import saving
+from ..models.task import Network
+from .inputs import Columns, Encoded, Inputs
+from .running import best_device, run_in_batches
+
+UNSCORED = "not scored"
+
+
+class Member(saving.Saveable):
+    """A network and its input. `weight` puts its logits on the common scale, and `shift` is added for the call."""
+
+    def __init__(self, inputs: Inputs, network: Network, weight: float = 1.0, shift: list[float] | None = None) -> None:
+        self.settings = {"inputs": inputs, "network": network, "weight": weight, "shift": shift}
+        self.inputs, self.network, self.weight, self.shift = inputs, network, weight, shift
+
+    def vote(self, logits: Tensor) -> Tensor:
+        return (logits * self.weight + torch.tensor(self.shift or 0.0)).log_softmax(1)
+
+    def logits(self, encoded: Encoded, n_classes: int, device: torch.device) -> Tensor:
+        """NaN for the cells that it cannot score."""
+        logits = np.full((len(encoded.problems), n_classes), np.nan, np.float32)
+        if encoded.usable.any():
+            logits[encoded.usable] = run_in_batches(self.network, encoded.values, device)
+        return torch.from_numpy(logits)
+
+
+class Classifier(saving.Saveable):
+    """The call is the members' top class. Probabilities are softmax(scale · mean vote + bias)."""
+
+    def __init__(
+        self,
+        classes: dict[str, Any],
+        members: list[Member],
+        scale: float = 1.0,
+        bias: list[float] | None = None,
+        threshold: float | None = None,
+        crops: dict[str, float] | None = None,
+    ) -> None:
+        self.classes, self.members = Classes(**classes), members
+        self.scale, self.bias, self.threshold = scale, bias or [0.0] * len(self.classes.names), threshold
+        self.crops = crops
+        """What the training crops were like, for cutting new ones from a field."""
+        self.device = best_device()
+
+    @property
+    def settings(self) -> dict[str, Any]:  # type: ignore[override]
+        kept = ("members", "scale", "bias", "threshold", "crops")
+        return {"classes": asdict(self.classes), **{name: getattr(self, name) for name in kept}}
+
+    @property
+    def columns(self) -> list[str] | None:
+        """The table's columns, for a model that was trained on a table."""
+        inputs = self.members[0].inputs
+        return inputs.names if isinstance(inputs, Columns) else None
+
+    def predict(self, source: Path | str | pd.DataFrame) -> pd.DataFrame:
+        """A row for each image of a file, folder or zip; or for each row of a table or data frame."""
+        return self.score(self.read(source))
+
+    def read(self, source: Path | str | pd.DataFrame, skip_broken: bool = False) -> Samples:
+        if self.columns is None:
+            if isinstance(source, pd.DataFrame):
+                raise CytolabError("this model was trained on images; give it a file, folder or zip of images")
+            return check_images(Samples.of_files(*open_images(source)), skip_broken, "skip_broken")
+        if isinstance(source, pd.DataFrame):
+            table = source.rename(columns=str).astype({"image": str} if "image" in source else {})
+            table.attrs["path"] = "the data frame"
+        else:
+            table = read_described(table_in(open_root(source), "input"), expected=self.columns)
+        return samples_of_table(table.drop(columns=["label", "fold", "part"], errors="ignore"), self.columns)
+
+    def score(self, samples: Samples, explain: bool = False) -> pd.DataFrame:
+        """`explain` adds the rules that decided each cell, if the model has rules."""
+        encoded = [member.inputs.encode(samples, self.device) for member in self.members]
+        n_classes = len(self.classes.names)
+        logits = [
+            member.logits(part, n_classes, self.device) for member, part in zip(self.members, encoded, strict=True)
+        ]
+        table = self.tabulate(samples, self.mean_vote(logits), encoded[0].problems)
+        network: Any = self.members[0].network
+        if explain and len(self.members) == 1 and hasattr(network, "deciding_rules") and encoded[0].usable.any():
+            table["rules"] = ""
+            table.loc[encoded[0].usable, "rules"] = network.cpu().deciding_rules(torch.tensor(encoded[0].values))
+        return table
+
+    def mean_vote(self, logits: list[Tensor]) -> Tensor:
+        """A member that cannot score a cell leaves it to the others."""
+        return torch.stack([member.vote(own) for member, own in zip(self.members, logits, strict=True)]).nanmean(0)
+
+    def probabilities(self, vote: Tensor) -> Tensor:
+        return (vote * self.scale + torch.tensor(self.bias)).softmax(1)
+
+    def tabulate(self, samples: Samples, vote: Tensor, problems: np.ndarray) -> pd.DataFrame:
+        """The one table of predictions. A cell that cannot be scored stays in it, flagged for a person to see."""
+        unscored = vote.isnan().any(1).numpy()
+        columns: dict[str, Any] = {name: samples.table[name] for name in ("image", "label") if name in samples.table}
+        columns["predicted"] = np.where(unscored, UNSCORED, np.array(self.classes.names)[vote.argmax(1).numpy()])
+        probabilities = self.probabilities(vote.double()).numpy().round(8)
+        table = pd.DataFrame(columns | dict(zip(self.classes.probability_columns, probabilities.T, strict=True)))
+        if self.threshold is not None:
+            table["flagged"] = self.classes.suspicion(probabilities) >= self.threshold
+        if unscored.any():
+            table["problem"] = np.where(unscored, np.where(problems == "", "the model gave no number", problems), "")
+        return table
+
+
+def load(run: Path | str) -> Classifier:
+    """The model of a run folder. For a `fold=all` run, the average of its folds' models."""
+    path = Path(run).expanduser()
+    if not path.exists():
+        raise CytolabError(f"{path} does not exist; set run to the folder that `cytolab train` made")
+    if path.is_dir() and not (path / "metrics.json").exists():
+        raise CytolabError(f"{path} is not a finished run; set run to one, or repeat its command to finish it")
+    folds = sorted(path.glob("fold*/model.pt"))
+    models = [saving.load(file) for file in folds or [path / "model.pt" if path.is_dir() else path]]
+    first = models[0]
+    if not isinstance(first, Classifier):
+        raise CytolabError(f"{path} holds no classifier; use a segmenter's run with `cytolab segment run=...`")
+    if len(models) == 1:
+        return first
+    return Classifier(
+        asdict(first.classes),
+        [member for model in models for member in model.members],
+        float(np.mean([model.scale for model in models])),
+        np.mean([model.bias for model in models], axis=0).tolist(),
+        # Votes are averaged as logarithms, so thresholds are too.
+        first.threshold and float(np.exp(np.log([model.threshold for model in models]).mean())),
+        first.crops,
+    )

@@ -1,0 +1,127 @@
+"""The kinds of input that a network can have, and how each is made from samples."""
+
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..data.framing import Frame
+from ..data.pixel_store import PixelStore
+from ..data.samples import Samples
+from ..errors import CytolabError
+from ..models.saving import Saveable
+
+if TYPE_CHECKING:
+    from ..features.measuring import Measurer
+
+
+@dataclass(frozen=True)
+class Encoded:
+    values: Any
+    """A row for each cell that has no problem."""
+    problems: np.ndarray
+    """For every cell: why it has no row, or ""."""
+
+    @classmethod
+    def whole(cls, values: Any) -> "Encoded":
+        return cls(values, np.full(len(values), "", object))
+
+    @property
+    def usable(self) -> np.ndarray:
+        return self.problems == ""
+
+
+@dataclass(frozen=True)
+class GraphInput:
+    """One input of an exported model: an example, how to make it, and what the graph does to it first."""
+
+    name: str
+    example: torch.Tensor
+    recipe: dict[str, Any]
+    module: nn.Module
+
+
+class Inputs(Saveable):
+    names: list[str]
+
+    def encode(self, samples: Samples, device: torch.device) -> Encoded:
+        raise NotImplementedError
+
+    def graph_inputs(self) -> list[GraphInput]:
+        raise NotImplementedError
+
+    def parts(self) -> list["Inputs"]:
+        return [self]
+
+
+class Pixels(Inputs):
+    def __init__(self, frame: dict[str, Any]) -> None:
+        self.settings = {"frame": frame}
+        self.frame, self.names = Frame(**frame), []
+
+    @classmethod
+    def suited_to(cls, train: Samples, size: int | None = None, zoom: float = 1.0) -> "Pixels":
+        if train.values is not None:
+            raise CytolabError("this model needs images, and the data is a table; use model=anfis, bp_mlp or svm")
+        return cls(asdict(Frame.suited_to(train.table[["width", "height"]].max(axis=1).to_numpy(), size, zoom)))
+
+    def encode(self, samples: Samples, device: torch.device) -> Encoded:
+        return Encoded.whole(PixelStore(samples.table["path"].tolist(), self.frame))
+
+    def graph_inputs(self) -> list[GraphInput]:
+        example = torch.zeros(2, self.frame.size, self.frame.size, 3, dtype=torch.uint8)
+        return [GraphInput("image", example, self.frame.recipe(), nn.Identity())]
+
+
+class Columns(Inputs):
+    def __init__(self, names: list[str]) -> None:
+        self.settings = {"names": names}
+        self.names = names
+
+    def encode(self, samples: Samples, device: torch.device) -> Encoded:
+        assert samples.values is not None
+        return Encoded.whole(samples.values[:, [samples.columns.index(name) for name in self.names]])
+
+    def graph_inputs(self) -> list[GraphInput]:
+        return [_feature_input(self.names, "the table's own columns")]
+
+
+class Measurements(Inputs):
+    """The measurer remembers where its masks came from, so use meets the kind of mask that training did."""
+
+    def __init__(self, measurer: "Measurer") -> None:
+        self.settings = {"measurer": measurer}
+        self.measurer, self.names = measurer, list(measurer.names)
+
+    def encode(self, samples: Samples, device: torch.device) -> Encoded:
+        values, problems = self.measurer.measure(samples.table["path"].tolist(), samples.table["mask"].tolist())
+        reasons = np.array(problems, object)
+        return Encoded(values[reasons == ""], reasons)
+
+    def graph_inputs(self) -> list[GraphInput]:
+        return [_feature_input(self.names, "cytolab features run=RUN input=IMAGES output=CSV")]
+
+
+class Joined(Inputs):
+    """Several kinds of row, side by side."""
+
+    def __init__(self, inputs: list[Inputs]) -> None:
+        self.settings = {"inputs": inputs}
+        self.inputs, self.names = inputs, [name for part in inputs for name in part.names]
+
+    def encode(self, samples: Samples, device: torch.device) -> Encoded:
+        encoded = [part.encode(samples, device) for part in self.inputs]
+        problems = np.max([part.problems for part in encoded], axis=0)
+        return Encoded(np.hstack([part.values[(problems == "")[part.usable]] for part in encoded]), problems)
+
+    def graph_inputs(self) -> list[GraphInput]:
+        return [graph_input for part in self.inputs for graph_input in part.graph_inputs()]
+
+    def parts(self) -> list[Inputs]:
+        return self.inputs
+
+
+def _feature_input(names: list[str], source: str) -> GraphInput:
+    return GraphInput("features", torch.ones(2, len(names)), {"columns": names, "source": source}, nn.Identity())

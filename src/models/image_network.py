@@ -1,0 +1,116 @@
+"""A timm backbone with a head, from framed uint8 images to logits."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import CytolabError
+from . import backbones
+from .task import Network
+
+VIEWS = (1, 2, 4, 8)
+
+
+class ImageNetwork(Network):
+    """Takes N×size×size×3 uint8. In eval mode it averages over `views` flips and quarter turns.
+
+    With no classes it gives the backbone's embedding. `rules` makes the head an ANFIS of that many rules.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        backbone: str,
+        n_classes: int,
+        size: int,
+        views: int = 1,
+        rules: int | None = None,
+        arguments: dict[str, Any] | None = None,
+        weights: bool | str = False,
+    ) -> None:
+        super().__init__()
+        if views not in VIEWS:
+            raise CytolabError(f"views is {views}; set it to 1, 2, 4 or 8")
+        architecture, own_arguments = backbones.resolve(backbone)
+        arguments = own_arguments | (arguments or {})
+        self.settings = {
+            "backbone": architecture,
+            "n_classes": n_classes,
+            "size": size,
+            "views": views,
+            "rules": rules,
+            "arguments": arguments,
+        }
+        self.views = views
+        self.backbone: Any = backbones.create(backbone, size, arguments, weights)
+        for name in ("mean", "std"):
+            self.register_buffer(name, 255 * torch.tensor(self.backbone.pretrained_cfg[name]).view(-1, 1, 1))
+        self.width = getattr(self.backbone, "head_hidden_size", None) or self.backbone.num_features
+        self.head = _head(self.width, n_classes, rules)
+        self.frozen: list[nn.Module] = []
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def freeze(self, stages: int) -> None:
+        """Edges and colours are the same for cells as for photographs, and their layers are the slowest to train."""
+        self.frozen = backbones.early_modules(self.backbone, stages)
+        for module in self.frozen:
+            module.requires_grad_(False)
+
+    def train(self, mode: bool = True) -> "ImageNetwork":
+        super().train(mode)
+        for module in self.frozen:
+            module.eval()
+        return self
+
+    def normalise(self, images: Tensor) -> Tensor:
+        return (images.permute(0, 3, 1, 2).float() - self.mean) / self.std
+
+    def one_view(self, images: Tensor) -> Tensor:
+        return self.head(self.backbone(self.normalise(images)))
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.training:
+            return self.one_view(images)
+        views = torch.cat([_view(images, index) for index in range(self.views)])
+        return self.one_view(views).unflatten(0, (self.views, -1)).mean(0)
+
+    def evidence(self, images: Tensor, classes: Tensor) -> Tensor:
+        """Grad-CAM: where each image speaks for its class, as N×size×size in [0, 1]."""
+        with torch.no_grad():
+            maps = self.backbone.forward_features(self.normalise(images))
+        with torch.enable_grad():
+            logits = self.head(self.backbone.forward_head(maps.requires_grad_()))
+            (slopes,) = torch.autograd.grad(logits.gather(1, classes[:, None]).sum(), maps)
+        maps = maps.detach()
+        if maps.ndim == 3:  # a transformer's tokens; its head may read the class token alone
+            tokens = maps[:, getattr(self.backbone, "num_prefix_tokens", 0) :]
+            heat = (tokens * slopes.sum(1, keepdim=True)).sum(2).unflatten(1, (round(tokens.shape[1] ** 0.5), -1))
+        elif getattr(self.backbone, "output_fmt", "NCHW") == "NHWC":
+            heat = (maps * slopes.mean((1, 2), keepdim=True)).sum(3)
+        else:
+            heat = (maps * slopes.mean((2, 3), keepdim=True)).sum(1)
+        heat = nn.functional.interpolate(heat.relu()[:, None], images.shape[1:3], mode="bilinear")[:, 0]
+        return heat / heat.amax((1, 2), keepdim=True).clamp(min=1e-12)
+
+
+def _head(width: int, n_classes: int, rules: int | None) -> nn.Module:
+    if not n_classes:
+        return nn.Identity()
+    if rules:
+        from .anfis import anfis_head
+
+        return anfis_head(width, n_classes, rules)
+    head = nn.Linear(width, n_classes)
+    # A start at zero favours no class, so their order cannot matter, and does not shake the pretrained weights.
+    nn.init.zeros_(head.weight)
+    nn.init.zeros_(head.bias)
+    return head
+
+
+def _view(images: Tensor, index: int) -> Tensor:
+    images = images.flip(1, 2) if index & 1 else images
+    images = images.transpose(1, 2) if index & 2 else images
+    return images.flip(2) if index & 4 else images

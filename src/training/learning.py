@@ -1,0 +1,126 @@
+"""From one fold's training and validation cells to a calibrated classifier. Test cells never come here."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ..data.classes import Classes
+from ..data.samples import Samples
+from ..errors import CytolabError, some_of
+from ..evaluation.calibration import fit_calibration, safe_threshold
+from ..inference.classifier import Classifier, Member
+from ..inference.inputs import Encoded, Inputs
+from ..inference.running import best_device
+from ..models import saving
+from ..models.task import Learner, Part, Task
+from .fitting import CHECKPOINTS, Fitter
+from .hardware import is_follower
+
+
+@dataclass(frozen=True)
+class MemberRecipe:
+    name: str
+    learner: Learner
+    make_inputs: Callable[[Samples], Inputs]
+    """Given the training cells."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    members: list[MemberRecipe]
+    seed: int = 0
+    sensitivity: float = 0.95
+    trainer: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def device(self) -> torch.device:
+        return best_device(self.trainer.get("accelerator", "auto"))
+
+
+@dataclass
+class Learnt:
+    classifier: Classifier
+    validation: pd.DataFrame
+    history: list[dict[str, Any]]
+    notes: list[str]
+
+
+def learn(recipe: Recipe, train: Samples, validation: Samples, classes: Classes, folder: Path) -> Learnt:
+    labels = classes.numbers(validation.table["label"])
+    members, logits, history, notes = [], [], [], []
+    for member_recipe in recipe.members:
+        fitted = fit_member(recipe, member_recipe, train, validation, classes, folder)
+        member = Member(fitted["inputs"], fitted["network"])
+        encoded = member.inputs.encode(validation, recipe.device)
+        logits.append(member.logits(encoded, len(classes.names), recipe.device))
+        if len(recipe.members) > 1:
+            member = _as_one_of_several(
+                member, member_recipe, logits[-1], labels, classes.numbers(train.table["label"])
+            )
+        members.append(member)
+        history += [{"model": member_recipe.name, **row} for row in fitted["history"]]
+        notes += fitted["notes"]
+    classifier = Classifier(asdict(classes), members)
+    classifier.device = recipe.device
+    vote = classifier.mean_vote(logits)
+    shifted = len(members) > 1 or getattr(recipe.members[0].learner, "shifts_priors", False)
+    classifier.scale, bias = _calibrate(vote, labels, shifted)
+    classifier.bias = bias.tolist()
+    if classes.screens:
+        abnormal = ~np.array(classes.is_normal)[labels]
+        suspicion = classes.suspicion(classifier.probabilities(vote.double()).numpy())
+        classifier.threshold, vouched = safe_threshold(suspicion[abnormal], recipe.sensitivity)
+        if not vouched:
+            notes.append(
+                f"Validation has only {abnormal.sum()} abnormal cells, too few to vouch for {recipe.sensitivity:.0%} "
+                "sensitivity; the threshold lies below them all."
+            )
+    return Learnt(classifier, classifier.tabulate(validation, vote, encoded.problems), history, notes)
+
+
+def fit_member(
+    recipe: Recipe, member: MemberRecipe, train: Samples, validation: Samples, classes: Classes, folder: Path
+) -> dict[str, Any]:
+    """A member of an ensemble is kept once fitted, so that a stop in a later one does not cost it."""
+    kept = folder / CHECKPOINTS / f"{member.name}.pt"
+    if kept.exists():
+        return saving.unpack(torch.load(kept, weights_only=True))
+    torch.manual_seed(recipe.seed)
+    inputs = member.make_inputs(train)
+    encoded = [inputs.encode(samples, recipe.device) for samples in (train, validation)]
+    parts = [_part(*pair, classes) for pair in zip((train, validation), encoded, strict=True)]
+    if not len(parts[1].labels) or len(set(parts[0].labels)) < len(classes.names):
+        problem = max(part.problems.max() for part in encoded)
+        raise CytolabError(f"too few cells can be measured to train on ({problem}); supply masks, or use model=resnet")
+    fitter = Fitter(folder, member.name, recipe.trainer)
+    torch.manual_seed(recipe.seed)  # again, as a cache that was filled above may have drawn numbers
+    network = member.learner(Task(parts[0], parts[1], classes, inputs.names, recipe.seed, fitter))
+    left_out = train.table["image"][~encoded[0].usable]
+    notes = [f"{len(left_out)} training cells could not be measured, and were not learnt: {some_of(left_out)}."]
+    fitted = {"inputs": inputs, "network": network, "history": fitter.history, "notes": notes[: len(left_out)]}
+    if len(recipe.members) > 1 and not is_follower(recipe.trainer):
+        saving.write_tensors(saving.pack(fitted), kept)
+    return fitted
+
+
+def _part(samples: Samples, encoded: Encoded, classes: Classes) -> Part:
+    return Part(encoded.values, classes.numbers(samples.table["label"])[encoded.usable])
+
+
+def _calibrate(logits: torch.Tensor, labels: np.ndarray, with_bias: bool) -> tuple[float, np.ndarray]:
+    scored = logits.isfinite().all(1).numpy()
+    return fit_calibration(logits.numpy()[scored], labels[scored], with_bias)
+
+
+def _as_one_of_several(
+    member: Member, recipe: MemberRecipe, logits: torch.Tensor, labels: np.ndarray, train_labels: np.ndarray
+) -> Member:
+    """Members vote on one scale, and as if the classes were equally common."""
+    balanced = getattr(recipe.learner, "shifts_priors", False)
+    shift = None if balanced else (-np.log(np.bincount(train_labels))).tolist()
+    return Member(member.inputs, member.network, _calibrate(logits, labels, balanced)[0], shift)

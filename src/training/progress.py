@@ -1,0 +1,33 @@
+"""The learning curve: kept for the report, and printed where there is no terminal for a bar."""
+
+import time
+from typing import Any
+
+from lightning import Callback, LightningModule, Trainer
+
+_SECONDS_BETWEEN_LINES = 5
+
+
+class History(Callback):
+    def __init__(self, prints: bool) -> None:
+        self.rows: list[dict[str, float]] = []
+        self.prints, self._printed_at, self._validated = prints, time.monotonic(), False
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._validated = True
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        stale = trainer.check_val_every_n_epoch != 1 and not self._validated
+        figures = {name: float(v) for name, v in trainer.callback_metrics.items() if not (stale and "val" in name)}
+        self.rows.append({"epoch": trainer.current_epoch + 1, **figures})
+        self._validated = False
+        if self.prints and time.monotonic() - self._printed_at > _SECONDS_BETWEEN_LINES:
+            self._printed_at = time.monotonic()
+            line = ", ".join(f"{name} {value:.3f}" for name, value in figures.items())
+            module.print(f"Epoch {trainer.current_epoch + 1}/{trainer.max_epochs}: {line}", flush=True)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rows": self.rows}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.rows = state_dict["rows"]
