@@ -9,6 +9,7 @@ from omegaconf import DictConfig
 from ..errors import CytolabError
 from ..evaluation.calibration import check_sensitivity
 from ..evaluation.summary import HEADLINES, listed_figures, verdict
+from ..inference.running import keep_freed_memory
 from ..training import run_folder
 from ..training.cross_validation import Experiment
 from ..training.hardware import is_distributed, is_follower
@@ -18,6 +19,7 @@ from .settings import build_data, build_model, load_splits, plain, run_path, tra
 
 
 def train(cfg: DictConfig) -> float:
+    keep_freed_memory()
     recipe = build_recipe(cfg)
     following = is_follower(recipe.trainer)
     folder, settings = run_path(cfg, following), plain(cfg)

@@ -1,15 +1,19 @@
 """`model.inputs` and its settings, to what a network is fed."""
 
+from pathlib import Path
+
 from omegaconf import DictConfig
 
 from ..data.samples import Samples
 from ..errors import CytolabError
 from ..inference.inputs import Columns, Inputs, Joined, Measurements, Pixels
+from ..models import saving
+from .settings import plain
 
 
 def make_inputs(cfg: DictConfig, model: DictConfig, train: Samples) -> Inputs:
     kinds = input_kinds(model)
-    parts = [part for kind in kinds for part in _KINDS[kind](cfg, model, train)]
+    parts = [_KINDS[kind](cfg, model, train) for kind in kinds]
     return parts[0] if len(parts) == 1 else Joined(parts)
 
 
@@ -24,28 +28,29 @@ def input_kinds(model: DictConfig) -> list[str]:
     return kinds
 
 
-def _pixels(cfg: DictConfig, model: DictConfig, train: Samples) -> list[Inputs]:
-    return [Pixels.suited_to(train, model.size)]
+def _pixels(cfg: DictConfig, model: DictConfig, train: Samples) -> Inputs:
+    return Pixels.suited_to(train, model.size)
 
 
-def _measurements(cfg: DictConfig, model: DictConfig, train: Samples) -> list[Inputs]:
+def _measurements(cfg: DictConfig, model: DictConfig, train: Samples) -> Inputs:
     if train.values is not None:
-        return [Columns(train.columns)]
+        return Columns(train.columns)
     from ..features.measuring import Measurer
 
-    return [Measurements(Measurer(cfg.features.set, cfg.features.masks, None, cfg.features.pixel_size))]
+    settings = cfg.features
+    segmenter = saving.load(Path(settings.segmenter).expanduser() / "model.pt") if settings.segmenter else None
+    return Measurements(Measurer(settings.set, settings.masks, segmenter, settings.pixel_size))
 
 
-def _embeddings(cfg: DictConfig, model: DictConfig, train: Samples) -> list[Inputs]:
+def _embeddings(cfg: DictConfig, model: DictConfig, train: Samples) -> Inputs:
     from ..inference.embeddings import Embeddings
 
     settings = cfg.embeddings
-    return [
-        Embeddings.pretrained(
-            Pixels.suited_to(train, settings.size, zoom), settings.backbone, settings.weights or True, settings.views
-        )
-        for zoom in settings.zooms
-    ]
+    framings = [Pixels.suited_to(train, settings.size, zoom) for zoom in settings.zooms]
+    weights, arguments = settings.weights or True, settings.backbone_arguments and plain(settings.backbone_arguments)
+    return Embeddings.pretrained(
+        framings, settings.backbone, weights=weights, views=settings.views, arguments=arguments
+    )
 
 
 _KINDS = {"pixels": _pixels, "measurements": _measurements, "embeddings": _embeddings}

@@ -61,19 +61,3 @@ def run_path(cfg: DictConfig, following: bool = False) -> Path:
     folder = Path(named).expanduser() if named else new_name(cfg.model.name, cfg.data.name)
     os.environ[_SHARED_OUTPUT] = str(folder)
     return folder
-
-
-def new_file(path: str, overwrite: bool) -> Path:
-    file = Path(path).expanduser()
-    if file.is_dir():
-        raise CytolabError(f"{file} is a folder; set output to the name of a file")
-    if file.exists() and not overwrite:
-        raise CytolabError(f"{file} exists; set output to a new name, or add overwrite=true")
-    return file
-
-
-def new_folder(path: str) -> Path:
-    folder = Path(path).expanduser()
-    if folder.is_file() or (folder.exists() and any(folder.iterdir())):
-        raise CytolabError(f"{folder} is not empty, and is never overwritten; set output to a new folder")
-    return folder

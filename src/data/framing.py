@@ -7,6 +7,7 @@ from PIL import Image
 
 # ImageNet's mean colour, which a pretrained network sees as nothing.
 PADDING = (124, 116, 104)
+_STEPS = [100 * 2 ** (power / 2) for power in range(-8, 16)]
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Frame:
     @classmethod
     def suited_to(cls, longer_sides: np.ndarray, size: int | None = None, zoom: float = 1.0) -> "Frame":
         reference = float(np.quantile(longer_sides, 0.75))
+        if (longer_sides > reference).any():  # in coarse steps, so that the folds of a data set can share a cache
+            reference = float(round(min(_STEPS, key=lambda step: abs(np.log(step / reference)))))
         if size is None:
             size = 128 if np.median(longer_sides) >= 200 else 96 if reference > 64 else 64
         return cls(size, reference, zoom)

@@ -183,7 +183,9 @@ def labels_from_folders(samples: Samples, root: Path) -> Samples:
 def empty_class_folders(samples: Samples) -> list[Path]:
     """Folders beside the class folders that gave no image."""
     homes = set()
-    for (folder, label), path in samples.table.groupby([samples.table["image"].str.rpartition("/")[0], "label"])["path"].first().items():  # fmt: skip
+    for (folder, label), path in (
+        samples.table.groupby([samples.table["image"].str.rpartition("/")[0], "label"])["path"].first().items()
+    ):
         inner = folder.split("/")
         homes.add(path.parents[len(inner) - inner.index(label)])
     used = set(samples.table["label"])

@@ -110,7 +110,10 @@ class Ranking:
 
     def curve(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """False and true positive rates, from (0, 0)."""
-        false, true = (_sum_by(weights, self.level + 1, self.levels + 1, side).cumsum(1) for side in (~self.positive, self.positive))  # fmt: skip
+        false, true = (
+            _sum_by(weights, self.level + 1, self.levels + 1, side).cumsum(1)
+            for side in (~self.positive, self.positive)
+        )
         return false / false[:, -1:], true / true[:, -1:]
 
     def area(self, weights: np.ndarray) -> np.ndarray:

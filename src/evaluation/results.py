@@ -1,6 +1,8 @@
-"""Reading back the tables that a run wrote."""
+"""Reading back what a run wrote."""
 
+import json
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -8,6 +10,14 @@ from ..data.classes import Classes
 from ..data.tables import read_table
 
 SPLIT_COLUMNS = ["image", "group", "fold", "part", "label", "digest"]
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / "metrics.json").exists()
+
+
+def read_metrics(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / "metrics.json").read_text(encoding="utf-8"))
 
 
 def read_split(run: Path) -> pd.DataFrame:

@@ -18,7 +18,7 @@ from ..data.sources import open_images, open_root
 from ..errors import CytolabError
 from ..models import saving
 from ..models.task import Network
-from .inputs import Columns, Encoded, Inputs
+from .inputs import Columns, Encoded, Inputs, Measurements
 from .running import best_device, run_in_batches
 
 UNSCORED = "not scored"
@@ -94,11 +94,12 @@ class Classifier(saving.Saveable):
         logits = [
             member.logits(part, n_classes, self.device) for member, part in zip(self.members, encoded, strict=True)
         ]
-        table = self.tabulate(samples, self.mean_vote(logits), encoded[0].problems)
+        table = self.tabulate(samples, self.mean_vote(logits), encoded)
         network: Any = self.members[0].network
-        if explain and len(self.members) == 1 and hasattr(network, "deciding_rules") and encoded[0].usable.any():
+        if explain and len(self.members) == 1 and hasattr(network, "deciding_rules"):
             table["rules"] = ""
-            table.loc[encoded[0].usable, "rules"] = network.cpu().deciding_rules(torch.tensor(encoded[0].values))
+            if encoded[0].usable.any():
+                table.loc[encoded[0].usable, "rules"] = network.cpu().deciding_rules(torch.tensor(encoded[0].values))
         return table
 
     def mean_vote(self, logits: list[Tensor]) -> Tensor:
@@ -108,7 +109,7 @@ class Classifier(saving.Saveable):
     def probabilities(self, vote: Tensor) -> Tensor:
         return (vote * self.scale + torch.tensor(self.bias)).softmax(1)
 
-    def tabulate(self, samples: Samples, vote: Tensor, problems: np.ndarray) -> pd.DataFrame:
+    def tabulate(self, samples: Samples, vote: Tensor, encoded: list[Encoded]) -> pd.DataFrame:
         """The one table of predictions. A cell that cannot be scored stays in it, flagged for a person to see."""
         unscored = vote.isnan().any(1).numpy()
         columns: dict[str, Any] = {name: samples.table[name] for name in ("image", "label") if name in samples.table}
@@ -117,8 +118,8 @@ class Classifier(saving.Saveable):
         table = pd.DataFrame(columns | dict(zip(self.classes.probability_columns, probabilities.T, strict=True)))
         if self.threshold is not None:
             table["flagged"] = self.classes.suspicion(probabilities) >= self.threshold
-        if unscored.any():
-            table["problem"] = np.where(unscored, np.where(problems == "", "the model gave no number", problems), "")
+        if any(isinstance(part, Measurements) for member in self.members for part in member.inputs.parts()):
+            table["problem"] = np.max([part.problems for part in encoded], axis=0)
         return table
 
 

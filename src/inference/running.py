@@ -1,5 +1,7 @@
 """Running a trained module over many inputs."""
 
+import ctypes
+import platform
 from typing import Any
 
 import numpy as np
@@ -21,3 +23,11 @@ def run_in_batches(module: nn.Module, inputs: Any, device: torch.device) -> np.n
     with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         batches = (torch.tensor(inputs[start : start + step], device=device) for start in range(0, len(inputs), step))
         return torch.cat([module(batch) for batch in batches]).cpu().numpy()
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the system, and faulting it in again costs a CPU step about a tenth."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for parameter in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(parameter, 2**29)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import xxhash
 
 from ..errors import CytolabError
 from ..storage import atomic
@@ -50,6 +51,17 @@ def unpack(value: Any) -> Any:
     if value["state"] is not None:
         built.load_state_dict(value["state"])
     return built.eval() if isinstance(built, torch.nn.Module) else built
+
+
+def digest(model: Saveable) -> str:
+    """Equal for models with equal settings and weights, for use as a cache's key."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict | list):
+            return [plain(item) for item in (map(list, value.items()) if isinstance(value, dict) else value)]
+        return xxhash.xxh3_64_hexdigest(value.contiguous().numpy().data) if torch.is_tensor(value) else value
+
+    return xxhash.xxh3_64_hexdigest(repr(plain(pack(model))).encode())
 
 
 def write_tensors(content: object, path: Path) -> None:

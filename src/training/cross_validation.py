@@ -11,7 +11,7 @@ from ..data.classes import Classes
 from ..data.samples import Samples
 from ..data.tables import table_text, write_table
 from ..errors import CytolabError
-from ..evaluation.results import SPLIT_COLUMNS, read_predictions
+from ..evaluation.results import SPLIT_COLUMNS, is_finished, read_metrics, read_predictions
 from ..evaluation.summary import point_figures, summarise
 from ..inference.classifier import load
 from ..models import saving
@@ -36,7 +36,7 @@ class Experiment:
         for fold, samples in self.splits.items():
             record_split(folders[fold], samples)
         for fold, samples in self.splits.items():
-            if not run_folder.is_finished(folders[fold]):
+            if not is_finished(folders[fold]):
                 parts = samples.table["part"].value_counts()
                 print(
                     f"Fold {fold}: " + ", ".join(f"{parts[p]:,} {p}" for p in ("train", "validation", "test")),
@@ -45,13 +45,11 @@ class Experiment:
                 self._run_fold(fold, folders[fold], alone=len(folders) == 1)
         if len(folders) > 1:
             self._pool(folder, folders)
-        return run_folder.read_metrics(folder)
+        return read_metrics(folder)
 
     def follow(self, folder: Path) -> None:
         """What the other processes of a distributed run do: take their share of each fit."""
-        pending = {
-            fold: at for fold, at in fold_folders(folder, list(self.splits)).items() if not run_folder.is_finished(at)
-        }
+        pending = {fold: at for fold, at in fold_folders(folder, list(self.splits)).items() if not is_finished(at)}
         for fold, at in pending.items():
             for member in self.recipe.members:
                 fit_member(self.recipe, member, *self._parts(fold, "train", "validation"), self.classes, at)
@@ -87,7 +85,7 @@ class Experiment:
 
     def _pool(self, folder: Path, folders: dict[int, Path]) -> None:
         """Every cell was tested once, by the model that had not seen it."""
-        folds = {fold: run_folder.read_metrics(at) for fold, at in folders.items()}
+        folds = {fold: read_metrics(at) for fold, at in folders.items()}
         samples = next(iter(self.splits.values())).having(part="test")
         record_split(folder, samples)
         kept = ("accuracy", "balanced_accuracy", "sensitivity", "specificity", "threshold", "validation_score")

@@ -52,12 +52,12 @@ class Learnt:
 
 def learn(recipe: Recipe, train: Samples, validation: Samples, classes: Classes, folder: Path) -> Learnt:
     labels = classes.numbers(validation.table["label"])
-    members, logits, history, notes = [], [], [], []
+    members, encoded, logits, history, notes = [], [], [], [], []
     for member_recipe in recipe.members:
         fitted = fit_member(recipe, member_recipe, train, validation, classes, folder)
         member = Member(fitted["inputs"], fitted["network"])
-        encoded = member.inputs.encode(validation, recipe.device)
-        logits.append(member.logits(encoded, len(classes.names), recipe.device))
+        encoded.append(member.inputs.encode(validation, recipe.device))
+        logits.append(member.logits(encoded[-1], len(classes.names), recipe.device))
         if len(recipe.members) > 1:
             member = _as_one_of_several(
                 member, member_recipe, logits[-1], labels, classes.numbers(train.table["label"])
@@ -80,7 +80,7 @@ def learn(recipe: Recipe, train: Samples, validation: Samples, classes: Classes,
                 f"Validation has only {abnormal.sum()} abnormal cells, too few to vouch for {recipe.sensitivity:.0%} "
                 "sensitivity; the threshold lies below them all."
             )
-    return Learnt(classifier, classifier.tabulate(validation, vote, encoded.problems), history, notes)
+    return Learnt(classifier, classifier.tabulate(validation, vote, encoded), history, notes)
 
 
 def fit_member(

@@ -13,6 +13,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from ..errors import CytolabError, some_of
+from ..evaluation.results import is_finished, read_metrics
 from ..storage import write_text
 
 # A stopped run may go on elsewhere, or with another display.
@@ -27,21 +28,9 @@ class AlreadyFinished(CytolabError):
         self.score = score
 
 
-class InUse(CytolabError):
-    """Another job is at work in the folder."""
-
-
 def new_name(*words: str) -> Path:
     """The random ending keeps apart jobs that start in the same second."""
     return Path("runs") / "-".join([*words, time.strftime("%Y%m%d-%H%M%S"), uuid.uuid4().hex[:4]])
-
-
-def is_finished(folder: Path) -> bool:
-    return (folder / "metrics.json").exists()
-
-
-def read_metrics(folder: Path) -> dict[str, Any]:
-    return json.loads((folder / "metrics.json").read_text(encoding="utf-8"))
 
 
 def finish(folder: Path, metrics: dict[str, Any]) -> None:
@@ -98,7 +87,7 @@ def claim(folder: Path, settings: dict[str, Any]) -> Iterator[Path]:
                         folder.mkdir()
                 raise
     except Timeout:
-        raise InUse(f"another job is using {folder}; wait for it, or set output to a new folder") from None
+        raise CytolabError(f"another job is using {folder}; wait for it, or set output to a new folder") from None
 
 
 def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,0 +1,3 @@
+run: ???     # a finished run's folder
+output: ???  # the ONNX file to write
+overwrite: false

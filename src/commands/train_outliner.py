@@ -1,0 +1,32 @@
+"""The workflow of `cytolab train model=unet`."""
+
+from omegaconf import DictConfig
+
+from ..errors import CytolabError
+from ..training import run_folder
+from ..training.hardware import is_distributed
+from ..training.unet_folds import OutlineExperiment
+from .settings import build_model, load_splits, plain, run_path, trainer_arguments
+
+
+def train(cfg: DictConfig) -> float:
+    learner, trainer = build_model(cfg.model), trainer_arguments(cfg)
+    if is_distributed(trainer):
+        raise CytolabError(f"model={cfg.model.name} trains on one device; use trainer=gpu or trainer=cpu")
+    folder, settings = run_path(cfg), plain(cfg)
+    run_folder.check_available(folder, settings)
+    splits = load_splits(cfg, labelled=False)
+    with run_folder.claim(folder, settings):
+        notes = next(iter(splits.values())).notes
+        print("".join(f"Note: {note}\n" for note in notes) + f"Run folder: {folder}", flush=True)
+        metrics = OutlineExperiment(learner, splits, settings, trainer, cfg.seed, cfg.test).run(folder)
+    if cfg.test:
+        print(
+            f"Mean Dice on {metrics['cells']:,} test cells: nucleus {metrics['dice_nucleus']:.3f}, "
+            f"whole cell {metrics['dice_cell']:.3f}. Each cell's is in {folder / 'metrics.csv'}"
+        )
+        if metrics["not_outlined"]:
+            print(f"{metrics['not_outlined']} cells could not be outlined; they count as 0.")
+    else:
+        print(f"Mean Dice on validation: {metrics['validation_score']:.3f}. The test cells were not scored.")
+    return metrics["validation_score"]

@@ -1,0 +1,75 @@
+"""A classifier as one ONNX graph, with its views, calibration and threshold inside."""
+
+import json
+import logging
+import warnings
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from ..storage import atomic
+from .classifier import Classifier
+from .inputs import GraphInput
+
+
+class Graph(nn.Module):
+    """Members that are fed the same thing share an input."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        self.classifier = classifier
+        self.inputs: dict[str, GraphInput] = {}
+        feeds = [member.inputs.graph_inputs() for member in classifier.members]
+        self.places = [[self._place(feed) for feed in own] for own in feeds]
+        self.encoders = nn.ModuleList(nn.ModuleList(feed.module for feed in own) for own in feeds)
+        self.networks = nn.ModuleList(member.network for member in classifier.members)
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        logits = [
+            network(torch.cat([encode(inputs[place]) for encode, place in zip(encoders, places, strict=True)], dim=1))  # type: ignore[call-overload]
+            for network, encoders, places in zip(self.networks, self.encoders, self.places, strict=True)
+        ]
+        vote = self.classifier.mean_vote(logits)
+        probabilities = self.classifier.probabilities(vote)
+        if self.classifier.threshold is None:
+            return probabilities, vote.argmax(1)
+        suspicion = (probabilities * (1 - torch.tensor(self.classifier.classes.is_normal).float())).sum(1)
+        return probabilities, vote.argmax(1), ~(suspicion < self.classifier.threshold)  # NaN is flagged too
+
+    def _place(self, feed: GraphInput) -> int:
+        for place, known in enumerate(self.inputs.values()):
+            if known.recipe == feed.recipe:
+                return place
+        namesakes = sum(known.name == feed.name for known in self.inputs.values())
+        self.inputs[f"{feed.name}_{namesakes + 1}" if namesakes else feed.name] = feed
+        return len(self.inputs) - 1
+
+
+def export(classifier: Classifier, path: Path | str) -> None:
+    graph = Graph(classifier).cpu().eval()
+    batch = torch.export.Dim("batch")
+    for noisy in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(noisy).setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            graph,
+            tuple(feed.example for feed in graph.inputs.values()),
+            input_names=list(graph.inputs),
+            output_names=["probabilities", "predicted", "flagged"][: 2 + (classifier.threshold is not None)],
+            dynamic_shapes=(tuple({0: batch} for _ in graph.inputs),),
+            verbose=False,
+        )
+    assert program is not None
+    metadata = {
+        "classes": classifier.classes.names,
+        "normal": classifier.classes.normal,
+        "threshold": classifier.threshold,
+        "calibration": {"scale": classifier.scale, "bias": classifier.bias, "applied": True},
+        "preprocessing": {name: feed.recipe for name, feed in graph.inputs.items()},
+    }
+    program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    with atomic(Path(path)) as draft:
+        draft.write_bytes(program.model_proto.SerializeToString())
