@@ -30,7 +30,8 @@ def run(cfg: DictConfig) -> None:
     if unknown := sorted(set(samples.table["label"]) - set(classifier.classes.names)):
         raise CytolabError(
             f"the model knows {some_of(classifier.classes.names, 21)}, and not {some_of(unknown)}; merge such a class "
-            f"with 'data.merge={{{unknown[0]}:{classifier.classes.names[-1]}}}' or drop it with 'data.drop=[{unknown[0]}]'"
+            f"with 'data.merge={{{unknown[0]}:{classifier.classes.names[-1]}}}' "
+            f"or drop it with 'data.drop=[{unknown[0]}]'"
         )
     if "group" not in samples.table:
         note = "The data has no groups, so the intervals treat its cells as independent and may be too narrow."

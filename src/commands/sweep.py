@@ -5,7 +5,6 @@ import os
 import re
 import sys
 import traceback
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -51,10 +50,10 @@ def run(verb: str, words: list[str]) -> None:
     _claim(folder, sorted(own for own in overrides if not own.startswith(("cluster", "hydra", "search.trials"))))
     print(f"Sweep folder: {folder}", flush=True)
     placing = [quoted(f"output={folder}"), "hydra.sweep.dir=${output}", f"hydra.sweep.subdir={_JOBS}"]
-    job = partial(_run_job, swept)
-    with explained(verb, words), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
-        with patch.object(sys, "argv", [sys.argv[0], "-m", *overrides, *placing]):
-            hydra.main("pkg://cytolab.conf", verb, "1.3")(lambda cfg: job(cfg))()
+    # Hydra's multirun reads the command line itself, and passes errors on only under this variable.
+    command_line = patch.object(sys, "argv", [sys.argv[0], "-m", *overrides, *placing])
+    with explained(verb, words), command_line, patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
+        hydra.main("pkg://cytolab.conf", verb, "1.3")(lambda cfg: _run_job(swept, cfg))()
     _rank(folder)
 
 

@@ -15,7 +15,7 @@ HIGHEST_THRESHOLD = 0.5
 def fit_calibration(logits: np.ndarray, labels: np.ndarray, with_bias: bool) -> tuple[float, np.ndarray]:
     """The scale, and the bias for each class, under which the logits best predict the labels.
 
-    Weak priors hold both near no change, so a small or perfectly separated validation part cannot push them to extremes.
+    Weak priors hold both near no change, so that few or perfectly separated cells cannot push them to extremes.
     """
     logits = log_softmax(logits.astype(np.float64), axis=1).clip(min=-100)
     truth = np.eye(logits.shape[1])[labels]

@@ -80,7 +80,8 @@ def as_markdown(comparison: pd.DataFrame) -> str:
     first = comparison["run"].iloc[0]
     differences = comparison[comparison["run"] != first]
     return (
-        f"Test figures, with 95% intervals from resampling whole groups.\n\n{table(comparison, ['value', 'low', 'high'], '')}"
+        f"Test figures, with 95% intervals from resampling whole groups.\n\n"
+        f"{table(comparison, ['value', 'low', 'high'], '')}"
         f"\n\nDifferences from {_as_text(first)}, with paired 95% intervals. Those in bold exclude zero.\n\n"
         f"{table(differences, ['difference', 'difference_low', 'difference_high'], '+')}\n"
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, stdtrit
+from scipy.special import stdtrit
 
 from .metrics import Key, Scorer, Share
 
@@ -33,14 +33,14 @@ class Bootstrap:
             parts.append(scorer.figures(counts[:, self.group]))
         return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
-    def interval(self, values: np.ndarray) -> Interval:
-        """Percentiles, widened as Student's t widens an interval from few groups (Hesterberg, 2015)."""
+    def interval(self, values: np.ndarray, lowest: float = -1.0) -> Interval:
+        """The wider, at each end, of the percentiles and of Student's interval: few groups make percentiles narrow."""
         resampled = values[1:][np.isfinite(values[1:])]
         if self.groups < 2 or np.isnan(values[0]) or not len(resampled):
             return UNDEFINED
-        tail = ndtr(-_t_quantile(self.groups) * np.sqrt(self.groups / (self.groups - 1)))
-        low, high = np.quantile(resampled, [tail, 1 - tail])
-        return float(min(low, values[0])), float(max(high, values[0]))
+        half = _t_quantile(self.groups) * resampled.std() * np.sqrt(self.groups / (self.groups - 1))
+        low, high = np.quantile(resampled, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
+        return float(max(lowest, min(low, values[0] - half))), float(min(1, max(high, values[0] + half)))
 
     def share_interval(self, values: np.ndarray, share: Share) -> Interval:
         """Wilson's interval, for as many independent cells as would give the resamples' spread.
@@ -58,7 +58,9 @@ class Bootstrap:
 
     def intervals(self, scorer: Scorer, figures: dict[Key, np.ndarray]) -> dict[Key, Interval]:
         return {
-            key: self.share_interval(values, scorer.shares[key]) if key in scorer.shares else self.interval(values)
+            key: self.share_interval(values, scorer.shares[key])
+            if key in scorer.shares
+            else self.interval(values, -1 if key == "quadratic_kappa" else 0)
             for key, values in figures.items()
         }
 

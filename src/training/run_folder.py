@@ -58,8 +58,9 @@ def check_available(folder: Path, settings: dict[str, Any]) -> None:
             CytolabError(message) if changed else AlreadyFinished(message, read_metrics(folder).get("validation_score"))
         )
     if changed:
+        theirs = some_of(f"{key}={before.get(key)}" for key in changed)
         raise CytolabError(
-            f"{folder} holds an unfinished run with other settings ({some_of(f'{k}={before.get(k)}' for k in changed)}); "
+            f"{folder} holds an unfinished run with other settings ({theirs}); "
             "repeat those to continue it, or set output to a new folder"
         )
 

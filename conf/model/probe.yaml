@@ -1,0 +1,15 @@
+# A small head on the frozen backbone of embeddings.*. The embeddings are cached, so a run takes seconds.
+defaults:
+  - _self_
+  - loss: plain
+
+_target_: cytolab.models.probe.ProbeLearner
+name: probe
+workflow: cytolab.commands.classify.train
+inputs: embeddings
+
+balance: 1.0  # 1 draws the classes equally often, 0 as they come
+hidden: 128
+dropout: 0.3
+lr: 2.0e-3
+epochs: 10
