@@ -1,0 +1,8 @@
+_target_: cytolab.models.classical_learners.KNNLearner
+name: knn
+workflow: cytolab.commands.classify.train
+inputs: measurements  # or embeddings
+
+k: null         # by default chosen on validation
+metric: null    # euclidean or cosine; by default chosen on validation
+compress: true  # take the logarithm of skewed positive inputs

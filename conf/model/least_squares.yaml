@@ -1,0 +1,7 @@
+_target_: cytolab.models.classical_learners.LeastSquaresLearner
+name: least_squares
+workflow: cytolab.commands.classify.train
+inputs: measurements  # or embeddings
+
+ridge: null      # 0 is plain least squares; by default chosen on validation
+compress: false  # take the logarithm of skewed positive inputs
