@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..errors import CytolabError
 from .clusterer import Clusterer, as_tensor, require, require_count
-from .distinct import distinct_rows
+from .distinct import Distinct, distinct_rows
 from .fcm_steps import drawn_centres, iterate, memberships, nearest_centres, standardise, validity
 from .swarm import Swarm
 
@@ -53,22 +53,21 @@ def fuzzy_c_means(
     weights = points.new_ones(points.shape[:2], dtype=torch.float32) if weights is None else weights
     # Single precision cannot reach a finer tolerance, and u^m underflows in it for large m.
     double = points.shape[1] <= _DOUBLE_UP_TO or 0 < tol < 1e-6 or m > 8
-    cloud, origin, spread = standardise(points, weights, torch.float64 if double else torch.float32)
     random = torch.Generator().manual_seed(int(seed))
     generations = torch.zeros(len(points), dtype=torch.long, device=points.device)
-    if not isinstance(init, str):
-        start = ((init.to(origin) - origin) / spread).to(cloud.points)
-    elif init in ("k-means++", "random"):
-        uniform = torch.rand(clusters, generator=random, dtype=torch.float64).to(points.device)
-        start = drawn_centres(cloud, uniform, far_apart=init == "k-means++")
-    else:
-        start, generations = (swarm or Swarm()).search(
-            cloud, clusters, m, random, fly="pso" in init, breed="ga" in init
-        )
-    centres, iterations, converged = iterate(cloud, start, m, tol, max_iter)
+    with torch.inference_mode():
+        cloud, origin, spread = standardise(points, weights, torch.float64 if double else torch.float32)
+        if not isinstance(init, str):
+            start = (init.to(origin) - origin) / spread
+        elif init in ("k-means++", "random"):
+            uniform = torch.rand(clusters, generator=random, dtype=torch.float64).to(points.device)
+            start = drawn_centres(cloud, uniform, far_apart=init == "k-means++")
+        else:
+            start, generations = (swarm or Swarm()).search(cloud, clusters, m, random, "pso" in init, "ga" in init)
+        centres, iterations, converged = iterate(cloud, start.to(cloud.lifted), m, tol, max_iter)
     centres = centres * spread + origin
     order = centres.sum(2, keepdim=True).argsort(dim=1, stable=True)
-    return Clustering(centres.take_along_dim(order, 1), iterations, converged, generations)
+    return Clustering(centres.take_along_dim(order, 1), iterations.clone(), converged.clone(), generations.clone())
 
 
 def count_distinct(points: Tensor, most: int) -> int:
@@ -127,14 +126,13 @@ class FuzzyCMeans(Clusterer):
             points[None], weights[None], self.n_clusters, self.m, init, self.seed, self.tol, self.max_iter, self.swarm
         )
         self.cluster_centers_ = self._like(X, fit.centres[0])
-        self.labels_ = self._like(X, distinct.spread(nearest_centres(distinct.values, fit.centres[0])))
+        self.labels_ = self._labels(X, distinct)
         self.n_iter_, self.n_generations_ = int(fit.iterations), int(fit.generations)
         self.converged_, self.n_features_in_ = bool(fit.converged), rows.shape[1]
         return self
 
     def predict(self, X: Any) -> Any:
-        distinct = distinct_rows(self._rows(X, as_fitted=True))
-        return self._like(X, distinct.spread(nearest_centres(distinct.values, self._centres(distinct.values))))
+        return self._labels(X, distinct_rows(self._rows(X, as_fitted=True)))
 
     def predict_proba(self, X: Any) -> Any:
         """n×c memberships; each row sums to 1."""
@@ -158,6 +156,11 @@ class FuzzyCMeans(Clusterer):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state:
             self.cluster_centers_, self.n_features_in_ = state["centres"].numpy(), state["centres"].shape[1]
+
+    def _labels(self, X: Any, distinct: Distinct) -> Any:
+        """Tensors get int64, which indexes; arrays get int32, as from scikit-learn's k-means."""
+        labels = nearest_centres(distinct.values, self._centres(distinct.values))
+        return self._like(X, distinct.spread(labels if isinstance(X, Tensor) else labels.int()))
 
     def _centres(self, beside: Tensor) -> Tensor:
         return as_tensor(self.cluster_centers_, beside.device)

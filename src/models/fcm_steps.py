@@ -3,13 +3,12 @@
 Points are B×n×d, weights B×n, centres B×c×d and memberships B×c×n. A shorter set is padded at its end with weight 0.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-_CACHED_VALUES = 2**16  # a chunk's distances stay in a core's cache from one step to the next
 _TOUCHING = 1e-18  # a squared distance, in units of the spread, that stands for 0
 
 
@@ -34,10 +33,6 @@ class Cloud:
     def __getitem__(self, sets: Tensor) -> "Cloud":
         return Cloud(self.lifted[sets], self.shares[sets])
 
-    def chunks(self, centres: int) -> Iterator["Cloud"]:
-        size = max(2048, _CACHED_VALUES // centres) if self.lifted.is_cpu else 2**26 // centres
-        return map(Cloud, self.lifted.split(size, 2), self.shares.split(size, 2))
-
     def draw(self, chances: Tensor, uniform: Tensor) -> Tensor:
         """The B×k places that k numbers in [0, 1) pick, in proportion to B×n chances. Padding changes nothing."""
         running = chances.cumsum(1, dtype=torch.float64)
@@ -58,22 +53,33 @@ class Cloud:
         return Cloud(self.lifted.take_along_dim(places[:, None], 2), shares)
 
     def objective(self, candidates: Tensor, m: float) -> Tensor:
-        """B×P: J, per unit of weight, of each of B×P×c×d candidates with its best memberships."""
-        squared = (_lift(candidates.flatten(1, 2)) @ self.lifted).unflatten(1, candidates.shape[1:3])
+        """B×P×1×1: J, per unit of weight, of each of B×P×c×d candidates with its best memberships."""
+        sets, size, clusters, features = candidates.shape
+        if features == 1:  # fewer calls, which are all that grey levels cost
+            squared = (candidates - self.lifted[:, None, :1]).square_()
+        else:
+            squared = torch.bmm(_lift(candidates.view(sets, -1, features)), self.lifted).view(sets, size, clusters, -1)
         pulls, nearest = _pulls(squared.clamp_min_(_TOUCHING), m)
-        costs = pulls.sum(2).pow_(1 - m)
-        return ((costs if nearest is None else costs.mul_(nearest[:, :, 0])) @ self.shares.mT)[..., 0]
+        totals = pulls.sum(2)
+        costs = self.shares / totals if nearest is None else totals.pow_(1 - m).mul_(nearest[:, :, 0] * self.shares)
+        return costs.sum(2).view(sets, size, 1, 1)
 
-    def step(self, centres: Tensor, m: float) -> Tensor:
-        """The centres that minimise J for the memberships that `centres` give."""
-        lifted, parts = _lift(centres), []
-        for chunk in self.chunks(centres.shape[1]):
-            pulls = _pulls(torch.bmm(lifted, chunk.lifted).clamp_min_(_TOUCHING), m)[0]
-            pulls.mul_(pulls.sum(1, keepdim=True).reciprocal_()).pow_(m).mul_(chunk.shares)
-            parts.append(torch.bmm(pulls, chunk.lifted[:, :-1].mT))
-        sums = parts[0] if len(parts) == 1 else torch.stack(parts).sum(0)
-        mass = sums[..., -1:]
-        return (sums[..., :-1] / mass).where(mass > 0, centres)  # a cluster that holds nothing stays where it is
+    def stepper(self, clusters: int, m: float) -> Callable[[Tensor], Tensor]:
+        """One iteration: from centres, to those that minimise J for the memberships that they give."""
+        size = _chunk_size(self.lifted, clusters)
+        roots = self.shares.pow(1 / m).split(size, 2)
+        chunks = [(part, part[:, :-1].mT, root) for part, root in zip(self.lifted.split(size, 2), roots, strict=True)]
+
+        def step(centres: Tensor) -> Tensor:
+            lifted, parts = _lift(centres), []
+            for points, points_and_ones, root in chunks:
+                pulls = _pulls(torch.bmm(lifted, points).clamp_min_(_TOUCHING), m)[0]
+                parts.append(torch.bmm(pulls.mul_(root / pulls.sum(1, keepdim=True)).pow_(m), points_and_ones))
+            sums = parts[0] if len(parts) == 1 else torch.stack(parts).sum(0)
+            mass = sums[..., -1:]
+            return (sums[..., :-1] / mass).where(mass > 0, centres)  # a cluster that holds nothing stays where it is
+
+        return step
 
 
 def standardise(points: Tensor, weights: Tensor, dtype: torch.dtype) -> tuple[Cloud, Tensor, Tensor]:
@@ -100,7 +106,8 @@ def drawn_centres(cloud: Cloud, uniform: Tensor, *, far_apart: bool) -> Tensor:
         if nearest is not None:
             chances = chances * (nearest if far_apart else nearest > 0)
         centres.append(cloud.at(cloud.draw(chances, number)))
-        squared = (cloud.points - centres[-1].mT).square_().sum(1)
+        parts = cloud.points.split(_chunk_size(cloud.points, cloud.points.shape[1]), 2)
+        squared = torch.cat([(part - centres[-1].mT).square_().sum(1) for part in parts], 1)
         nearest = squared if nearest is None else torch.minimum(nearest, squared)
     return torch.cat(centres, 1)
 
@@ -109,14 +116,17 @@ def iterate(cloud: Cloud, centres: Tensor, m: float, tol: float, max_iter: int) 
     """Centres, iterations and whether they settled. Each set stops by itself, once no coordinate moves over `tol`."""
     final, active = centres.clone(), torch.arange(len(centres), device=centres.device)
     iterations, settled = torch.full_like(active, max_iter), torch.zeros_like(active, dtype=torch.bool)
+    step = cloud.stepper(centres.shape[1], m)
     for iteration in range(1, max_iter + 1):
-        before, centres = centres, cloud.step(centres, m)
-        done = (centres - before).abs_().amax((1, 2)) <= tol
-        if done.any():
+        before, centres = centres, step(centres)
+        moves = (centres - before).abs_().amax((1, 2))
+        if min(moves.tolist()) <= tol:
+            done = moves.double() <= tol
             final[active], iterations[active[done]], settled[active[done]] = centres, iteration, True
             if done.all():
                 return final, iterations, settled
             cloud, centres, active = cloud[~done], centres[~done], active[~done]
+            step = cloud.stepper(centres.shape[1], m)
     final[active] = centres
     return final, iterations, settled
 
@@ -144,13 +154,13 @@ def memberships_at(squared: Tensor, m: float) -> Tensor:
 
 def nearest_centres(points: Tensor, centres: Tensor) -> Tensor:
     """The cluster of largest membership for each of n×d points, given c×d centres."""
-    parts = points.split(max(2048, _CACHED_VALUES // len(centres)) if points.is_cpu else 2**22)
+    parts = points.split(_chunk_size(points, len(centres)))
     return torch.cat([squared_distances(part, centres).min(0).indices for part in parts])
 
 
 def validity(points: Tensor, weights: Tensor, centres: Tensor, m: float = 2.0) -> dict[str, Tensor]:
     """J, the partition coefficient and entropy, and the Xie-Beni index (NaN for one cluster), for each set."""
-    size, sums = max(2048, _CACHED_VALUES // centres.shape[-2]), centres.new_zeros(())
+    size, sums = _chunk_size(points, centres.shape[-2]), centres.new_zeros(())
     for part, weight in zip(points.split(size, -2), weights.to(centres).split(size, -1), strict=True):
         squared = squared_distances(part, centres)
         u = memberships_at(squared, m)
@@ -165,6 +175,11 @@ def validity(points: Tensor, weights: Tensor, centres: Tensor, m: float = 2.0) -
         "Vpe": sums[2].abs() / total,
         "xie_beni": sums[3] / total / gaps.amin((-2, -1)),
     }
+
+
+def _chunk_size(points: Tensor, clusters: int) -> int:
+    """On a CPU, a chunk's distances stay in the cache from one operation to the next."""
+    return max(2048, (2**16 if points.is_cpu else 2**24) // clusters)
 
 
 def _lift(centres: Tensor) -> Tensor:

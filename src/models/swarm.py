@@ -42,13 +42,14 @@ class Swarm(Saveable):
         return dict(vars(self))
 
     def search(
-        self, cloud: Cloud, clusters: int, m: float, random: torch.Generator, *, fly: bool, breed: bool
+        self, cloud: Cloud, clusters: int, m: float, random: torch.Generator, fly: bool, breed: bool
     ) -> tuple[Tensor, Tensor]:
         """The best B×c×d centres found, and the generations that each set took.
 
         Every set uses the same random numbers, so its result does not depend on the batch around it.
         """
         cloud = cloud.thinned(SCORED_POINTS)
+        cloud = Cloud(cloud.lifted.float(), cloud.shares.float())
         size, features, device = self.population, cloud.points.shape[1], cloud.points.device
 
         def uniform(*shape: int) -> Tensor:
@@ -60,44 +61,43 @@ class Swarm(Saveable):
         x = cloud.at(cloud.draw(cloud.shares[:, 0], uniform(size * clusters))).unflatten(1, (size, clusters))
         # Blending two particles makes sense only if their centres are in the same order.
         x = x.take_along_dim(x.sum(3, keepdim=True).argsort(dim=2, stable=True), 2)
-        velocity, cost = torch.zeros_like(x), cloud.objective(x, m)
-        own_best, own_cost = x, cost
+        velocity, own_best, own_cost = torch.zeros_like(x), x, cloud.objective(x, m)
 
         # What does not depend on the search is drawn for all generations at once.
         each = (self.generations, size, clusters, features)
         progress = torch.linspace(0, 1, self.generations)
         inertia = (self.first_inertia + (self.last_inertia - self.first_inertia) * progress).tolist()
         to_own, to_best = self.cognitive * uniform(*each), self.social * uniform(*each)
-        rivals = torch.randint(size, (self.generations, 2, size), generator=random).to(device)
+        rivals = torch.randint(size, (self.generations, 2 * size), generator=random).to(device)
         blend = uniform(*each) * (uniform(*each[:2], 1, 1) < self.crossover)
         mutated = torch.randint(clusters, (*each[:2], 1, 1), generator=random) == torch.arange(clusters)[:, None]
         jumps = torch.randn(each, generator=random) * mutated * (1.02 - progress)[:, None, None, None] / 2
         jumps = jumps.to(x) * (uniform(*each[:2], 1, 1) < self.mutation)
 
-        sets = torch.arange(len(x), device=device)
-        lowest, leader = cost.min(1)
-        bests, history = [x[sets, leader]], [lowest]
-        ended = torch.full_like(sets, self.generations)
+        def best() -> tuple[Tensor, Tensor]:
+            lowest, leader = own_cost.min(1, keepdim=True)
+            return lowest, own_best.gather(1, leader.expand(-1, -1, clusters, features))
+
+        history, ended = [best()], [self.generations] * len(x)
         for age in range(self.generations):
             if fly:
                 velocity.mul_(inertia[age]).addcmul_(to_own[age], own_best - x)
-                velocity.addcmul_(to_best[age], bests[-1][:, None] - x)
-                x = (x + velocity).clamp_(low, high)
-                cost = cloud.objective(x, m)
-            if breed:
-                one, other = rivals[age]
-                parents = x[sets[:, None], one.where(cost[:, one] <= cost[:, other], other)]
-                children = parents.lerp(parents.roll(1, 1), blend[age]).add_(jumps[age]).clamp_(low, high)
-                child_cost = cloud.objective(children, m)
-                x, cost = children.where((child_cost < cost)[..., None, None], x), torch.minimum(cost, child_cost)
-            own_best, own_cost = x.where((cost < own_cost)[..., None, None], own_best), torch.minimum(cost, own_cost)
-            lowest, leader = own_cost.min(1)
-            bests.append(own_best[sets, leader])
-            history.append(lowest)
+                velocity.addcmul_(to_best[age], history[-1][1] - x)
+            x = x + velocity if fly else own_best
+            if breed:  # a blend with the winner of a tournament, and then a jump of one centre
+                drawn, costs = own_best.index_select(1, rivals[age]), own_cost.index_select(1, rivals[age])
+                mates = drawn[:, :size].where(costs[:, :size] <= costs[:, size:], drawn[:, size:])
+                x = x.lerp(mates, blend[age]).add_(jumps[age])
+            cost = cloud.objective(x.clamp_(low, high), m)
+            own_best, own_cost = x.where(cost < own_cost, own_best), torch.minimum(cost, own_cost)
+            history.append(best())
             if age + 1 >= self.patience:
-                stalled = lowest >= history[-1 - self.patience] * (1 - self.tolerance)
-                if stalled.any():
-                    ended = ended.clamp_max(age + 1).where(stalled, ended)
-                    if (ended <= age + 1).all():
-                        break
-        return torch.stack(bests)[ended, sets], ended
+                stalled = (history[-1][0] / history[-1 - self.patience][0]).view(-1).tolist()
+                ended = [
+                    min(end, age + 1) if ratio >= 1 - self.tolerance else end
+                    for end, ratio in zip(ended, stalled, strict=True)
+                ]
+                if max(ended) <= age + 1:
+                    break
+        found = torch.cat([history[end][1][place] for place, end in enumerate(ended)])
+        return found, torch.tensor(ended, device=device)
