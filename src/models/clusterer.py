@@ -34,6 +34,13 @@ def require_count(name: str, value: object, least: int = 1) -> None:
     require(isinstance(value, int | np.integer) and value >= least, name, value, f"a whole number of {least} or more")
 
 
+def check_device(device: str | None) -> None:
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError):  # the second from a build without CUDA
+        raise CytolabError(f"this machine has no device '{device}'; set device to cpu") from None
+
+
 class Clusterer(Saveable):
     """A scikit-learn estimator that does not pay for importing scikit-learn. Results are of the input's kind."""
 
@@ -78,6 +85,7 @@ class Clusterer(Saveable):
 
     def _rows(self, X: Any, *, as_fitted: bool = False) -> Tensor:
         """n×d, checked. A vector is n samples of one feature."""
+        check_device(self.device)
         rows = as_tensor(X, self.device)
         rows = rows[:, None] if rows.ndim == 1 else rows
         if rows.ndim != 2 or not rows.numel():

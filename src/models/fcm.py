@@ -72,14 +72,10 @@ def fuzzy_c_means(
 
 def count_distinct(points: Tensor, most: int) -> int:
     """How many different rows there are, counting no further than `most`."""
-    for rows in (points[:: max(1, len(points) // (4 * most))], points):
-        if len(rows) <= 64 * most:
-            found = len(set(map(tuple, rows.tolist())))
-        else:
-            found = len(rows.double().unique(dim=0))
-        if found >= most:
-            return most
-    return found
+    probe = points[:: max(1, len(points) // (4 * most))]  # nearly always enough
+    if len(set(map(tuple, probe.tolist()))) >= most:
+        return most
+    return min(most, len(points.unique(dim=0)))
 
 
 class FuzzyCMeans(Clusterer):

@@ -1,0 +1,8 @@
+# k-means on grey levels or colours.
+_target_: cytolab.segmentation.baselines.KMeansSegmenter
+name: kmeans
+workflow: cytolab.commands.segment.run_on_data_set
+
+clusters: 4
+mammogram: false  # true leaves out the background and labels of a film
+seed: ${seed}

@@ -1,0 +1,8 @@
+# The watershed of the brightness gradient.
+_target_: cytolab.segmentation.baselines.WatershedSegmenter
+name: watershed
+workflow: cytolab.commands.segment.run_on_data_set
+
+sigma: 2.0        # the blur, in pixels
+depth: 0.1        # the shallowest basin to flood from, as a share of the steepest slope
+mammogram: false  # true leaves out the background and labels of a film
