@@ -3,6 +3,7 @@
 from omegaconf import DictConfig
 
 from ..errors import CytolabError
+from ..inference.running import keep_freed_memory
 from ..training import run_folder
 from ..training.hardware import is_distributed
 from ..training.unet_folds import OutlineExperiment
@@ -10,6 +11,7 @@ from .settings import build_model, load_splits, plain, run_path, trainer_argumen
 
 
 def train(cfg: DictConfig) -> float:
+    keep_freed_memory()
     learner, trainer = build_model(cfg.model), trainer_arguments(cfg)
     if is_distributed(trainer):
         raise CytolabError(f"model={cfg.model.name} trains on one device; use trainer=gpu or trainer=cpu")

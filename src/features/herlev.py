@@ -26,8 +26,8 @@ def _measure(cell: Cell) -> dict[str, float]:
             f"{letter}elong": short / long,
             f"{letter}round": 4 * region.area / (math.pi * long**2),
             f"{letter}perim": outer.border_pixels,
-            f"{letter}max": np.count_nonzero(peaks & region.pixels),
-            f"{letter}min": np.count_nonzero(pits & region.pixels),
+            f"{letter}max": cv2.countNonZero(peaks & region.pixels),
+            f"{letter}min": cv2.countNonZero(pits & region.pixels),
         }
     return values
 

@@ -18,7 +18,7 @@ def _shape(cell: Cell) -> dict[str, float]:
     nucleus = cell.nucleus
     short, long = nucleus.diameters
     padded = np.pad(nucleus.pixels, 1)
-    hull = cv2.fillConvexPoly(np.zeros_like(padded), nucleus.hull + 1, (1,)) | padded
+    hull = cv2.fillConvexPoly(padded.copy(), nucleus.hull + 1, (1,))
     depth = cv2.distanceTransform(padded, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
     cores = (cv2.connectedComponents((depth > share * depth.max()).view(np.uint8))[0] - 1 for share in (0.3, 0.5, 0.7))
     return {
@@ -29,7 +29,7 @@ def _shape(cell: Cell) -> dict[str, float]:
         "Ccirc": _circularity(cell.whole),
         "Ncirc": _circularity(nucleus),
         "Nelong": short / long,
-        "Nsolid": nucleus.area / cv2.countNonZero(hull),
+        "Nsolid": nucleus.area / _hull_pixels(nucleus),
         "Nthick": 2 * depth.max(),
         "Nlobes": min(max(cores), _MOST_LOBES),
         "Nindent": depth_in(hull)[hull > padded].max(initial=0) / math.sqrt(nucleus.area),
@@ -63,6 +63,12 @@ def _stain(cell: Cell) -> dict[str, float]:
 
 def _outline_length(region: Region) -> float:
     return max(sum(cv2.arcLength(outline, closed=True) for outline in region.outlines), 1)
+
+
+def _hull_pixels(region: Region) -> float:
+    """Counted by Pick's theorem, since a drawn polygon gains or loses pixels as it is turned."""
+    on_sides = np.gcd(*(region.hull - np.roll(region.hull, 1, axis=0)).T).sum()
+    return cv2.contourArea(region.hull) + on_sides / 2 + 1
 
 
 def _circularity(region: Region) -> float:

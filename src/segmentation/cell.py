@@ -10,8 +10,8 @@ from ..data.masks import NUCLEUS
 from ..errors import CytolabError
 from ..models.saving import Saveable
 from .base import Segmentation, Segmenter
-from .cell_body import compact_cell, spread_cell
-from .cell_nucleus import chromatin_within, find_nucleus
+from .cell_body import compact_cell, lies_in_wide_cytoplasm, spread_cell
+from .cell_nucleus import Nucleus, chromatin_within, find_nucleus
 from .cell_rays import fill
 from .cell_view import View, grown
 
@@ -37,8 +37,7 @@ class CellOutliner(Segmenter, Saveable):
         if min(rgb.shape[:2]) < SMALLEST_SIDE:
             return no_outline(rgb.shape, f"the image is under {SMALLEST_SIDE} pixels across")
         view = View(rgb)
-        giemsa = view.looks_like_giemsa() if self.stain == "auto" else self.stain == "giemsa"
-        nucleus = find_nucleus(view, may_be_lobed=giemsa)
+        giemsa, nucleus = stain_and_nucleus(view, self.stain)
         if nucleus is None:
             return no_outline(rgb.shape)
         outline = (compact_cell if giemsa else spread_cell)(view, nucleus)
@@ -47,6 +46,22 @@ class CellOutliner(Segmenter, Saveable):
         else:
             chromatin = fill(view.at_full_size(nucleus.outline), rgb.shape)
         return cell_labels(fill(view.at_full_size(outline), rgb.shape), chromatin)
+
+
+def stain_and_nucleus(view: View, stain: str = "auto") -> tuple[bool, Nucleus | None]:
+    """Whether the cell is treated as Giemsa-stained, and its nucleus.
+
+    Giemsa turns chromatin a vivid purple, and Papanicolaou's haematoxylin a greyish blue. In between, the cell's
+    surroundings decide: a blood cell is compact and lies on open glass.
+    """
+    purple = view.purpleness() if stain == "auto" else 0
+    if stain == "giemsa" or purple > 0.8:
+        return True, find_nucleus(view, may_be_lobed=True)
+    if purple > 0.6 or (purple > 0.3 and view.is_open()):
+        nucleus = find_nucleus(view, may_be_lobed=True)
+        if nucleus and not lies_in_wide_cytoplasm(view, nucleus):
+            return True, nucleus
+    return False, find_nucleus(view, may_be_lobed=False)
 
 
 def check_stain(stain: str) -> None:

@@ -55,6 +55,18 @@ def compact_cell(view: View, nucleus: Nucleus) -> np.ndarray:
     return _settle(view, nucleus, start, evidence, Membrane(0.02, 0.025, 0.3, 0.002), rounds=3)
 
 
+def lies_in_wide_cytoplasm(view: View, nucleus: Nucleus) -> bool:
+    """An even stain on every side, further out than a blood cell reaches."""
+    lobes = fill(nucleus.outline, view.shape) | nucleus.region
+    distance = depth_in(~lobes) / centre_and_radius(lobes)[1]
+    ring = view.lab[(distance > 0.5) & (distance < 1.3)][::3]
+    if not len(ring):
+        return False
+    glass = view.lab.reshape(-1, 3)[view.lab[..., 0].argmax()]
+    from_glass, unevenness = (np.linalg.norm(ring - colour, axis=1) for colour in (glass, np.median(ring, axis=0)))
+    return bool(np.percentile(from_glass, 15) > max(20, 2 * np.percentile(unevenness, 75)) and ring[:, 0].mean() > 50)
+
+
 def _settle(
     view: View,
     nucleus: Nucleus,

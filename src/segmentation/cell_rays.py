@@ -21,7 +21,7 @@ class Rays:
 
     def sample(self, image: np.ndarray) -> np.ndarray:
         """RAYS × STEPS values. Beyond the frame, its last pixel repeats."""
-        return cv2.remap(image, self._points, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+        return cv2.remap(image, self._points, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
     def slope(self, samples: np.ndarray) -> np.ndarray:
         """The outward change of sampled values, per unit of the radius's logarithm."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -14,13 +15,16 @@ from .base import Segmentation, Segmenter
 from .cell import cell_labels
 from .cell_view import parts_of, resize
 
+if TYPE_CHECKING:
+    from ..models.unet import UNet
+
 
 class TrainedOutliner(Segmenter, saving.Saveable):
     """Averages its U-Nets over each image and its half turn. `trained_on` has the digests of the images they learnt."""
 
     outlines_cells = True
 
-    def __init__(self, networks: list[torch.nn.Module], trained_on: list[str]) -> None:
+    def __init__(self, networks: list["UNet"], trained_on: list[str]) -> None:
         self.networks = [network.cpu().eval() for network in networks]
         self.trained_on = trained_on
         self.settings = {"networks": networks, "trained_on": trained_on}
@@ -30,7 +34,7 @@ class TrainedOutliner(Segmenter, saving.Saveable):
 
     @torch.no_grad()
     def _outline(self, rgb: np.ndarray) -> Segmentation:
-        square = torch.from_numpy(resize(rgb, (self.networks[0].settings["size"],) * 2))  # type: ignore[index]
+        square = torch.from_numpy(resize(rgb, (self.networks[0].size,) * 2))
         views = torch.stack([square, square.flip(0, 1)])
         upright, turned = torch.stack([network(views) for network in self.networks]).sum(0)
         cell, nucleus = (resize(logits.contiguous().numpy(), rgb.shape) > 0 for logits in upright + turned.flip(1, 2))

@@ -39,19 +39,18 @@ class View:
         shares = memberships(torch.from_numpy(self.lab.reshape(-1, 3)), centres).numpy() ** 2
         return centres.numpy(), shares / shares.sum(axis=0)
 
-    def looks_like_giemsa(self) -> bool:
-        """Giemsa turns chromatin purple; Papanicolaou's haematoxylin leaves it a greyish blue.
-
-        A pale purple counts too where the cell lies free on open glass, as blood cells do.
-        """
+    def purpleness(self) -> float:
+        """How much more green than red and blue the darkest tenth of the middle absorbs, as an optical density."""
         white = np.percentile(self.rgb[::3, ::3].reshape(-1, 3), 97, axis=0)
         middle = self.off_centre < 0.6
         chromatin = self.rgb[middle & (self.darkness >= np.percentile(self.darkness[middle], 90))]
         red, green, blue = np.log((white + 10) / (np.median(chromatin, axis=0) + 10))
-        purple = green - (red + blue) / 2
+        return float(green - (red + blue) / 2)
+
+    def is_open(self) -> bool:
+        """Whether the glass of the corners also shows well inside the frame."""
         corners, ring = self.off_centre > 1.05, (self.off_centre > 0.6) & (self.off_centre < 0.85)
-        shading = np.percentile(self.lab[corners, 0], 85) - np.percentile(self.lab[ring, 0], 85)
-        return bool(purple > 0.6 or (purple > 0.3 and abs(shading) < 1))
+        return bool(abs(np.percentile(self.lab[corners, 0], 85) - np.percentile(self.lab[ring, 0], 85)) < 1)
 
     def at_full_size(self, polygon: np.ndarray) -> np.ndarray:
         return (polygon + 0.5) * np.divide(self.full_shape, self.shape)[::-1] - 0.5

@@ -34,9 +34,6 @@ class Blob:
         """Of a disc of the same area."""
         return float(np.sqrt(len(self.points) / np.pi))
 
-    def mean(self, image: np.ndarray) -> float:
-        return float(image[self.points[:, 1], self.points[:, 0]].mean())
-
     def __or__(self, other: "Blob") -> "Blob":
         return Blob(np.concatenate([self.points, other.points]), max(self.thickness, other.thickness))
 

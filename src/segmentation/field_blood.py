@@ -14,8 +14,8 @@ from scipy.spatial import KDTree
 from .cell_body import compact_cell
 from .cell_nucleus import Nucleus
 from .cell_rays import fill
-from .cell_view import View, blur, parts_of, resize
-from .field_blobs import STAINED, Blob, border_of, split_touching, typical
+from .cell_view import View, blur, depth_in, parts_of, resize
+from .field_blobs import SMALLEST_RADIUS, STAINED, Blob, border_of, split_touching, typical
 
 _LEAST_CHROMATIN = 0.3
 
@@ -27,8 +27,8 @@ def blood_cells(rgb: np.ndarray, density: np.ndarray) -> list[tuple[Blob, np.nda
         return []
     stain = blur(density.max(axis=2), 1)
     usual = typical([piece.thickness for piece in pieces])
-    ruler = np.clip(_red_cell_radius(stain, chromatin) or 0.8 * usual, 0.5 * usual, 3 * usual)
-    free_cells = _round_patches(stain > 1.5 * STAINED)
+    ruler = np.clip(_red_cell_radius(stain, chromatin), 0.8 * usual, 3 * usual)
+    free_cells = _round_patches(stain)
     outline = cache(lambda nucleus: _outline(rgb, nucleus))
 
     def lobes(one: Blob, other: Blob) -> bool:
@@ -38,13 +38,15 @@ def blood_cells(rgb: np.ndarray, density: np.ndarray) -> list[tuple[Blob, np.nda
         return homes[0] == homes[1] > 0 or (close and min(one.thickness, other.thickness) < 0.7 * ruler)
 
     def in_one_cytoplasm(one: Blob, other: Blob) -> bool:
-        thin = min(one.thickness, other.thickness) < 0.8 * ruler
-        return (one | other).circle[1] < 3 * ruler and any(
-            _encloses(outline(host), guest) and (thin or _is_round(outline(host)))
-            for host, guest in ((one, other), (other, one))
-        )
+        both, thinner = one | other, min(one.thickness, other.thickness)
+        for host, guest in ((one, other), (other, one)):
+            if _encloses(outline(host), guest) and (thinner < 0.8 * ruler or _is_round(outline(host))):
+                return both.circle[1] < 4 * ruler
+        if thinner > 0.9 * ruler or both.circle[1] > 2.2 * ruler:
+            return False
+        return _is_round(cell := outline(both)) and len(both.points) < 0.6 * cv2.contourArea(cell.astype(np.int32))
 
-    nuclei = _joined([piece for piece in pieces if piece.thickness > 0.2 * ruler], 4 * ruler, lobes)
+    nuclei = _joined([piece for piece in pieces if piece.thickness > 0.2 * ruler], 10 * ruler, lobes)
     nuclei = _joined([nucleus for nucleus in nuclei if nucleus.radius > 0.4 * ruler], 4 * ruler, in_one_cytoplasm)
     # What is smaller is a platelet, or a sliver of a cell beyond the field's edge.
     least = [ruler * (0.8 if _is_cut_off(nucleus, rgb.shape) else 0.55) for nucleus in nuclei]
@@ -64,12 +66,16 @@ def _chromatin(density: np.ndarray) -> np.ndarray:
     return purple > np.array([np.inf, *levels], np.float32)[patches]
 
 
-def _red_cell_radius(stain: np.ndarray, chromatin: np.ndarray) -> float | None:
-    discs = (blob for blob in split_touching(stain > 1.5 * STAINED) if blob.radius < 1.5 * blob.thickness)
-    radii = np.array([disc.thickness for disc in discs if disc.mean(chromatin) < 0.02 and disc.mean(stain) > 0.25])
-    if len(radii) < 3:
-        return None
-    return float(np.median(radii[radii > typical(radii.tolist()) / 2]))
+def _red_cell_radius(stain: np.ndarray, chromatin: np.ndarray) -> float:
+    """Red cells lie in chains and clumps, but these are mostly one cell wide. 0 if there are none."""
+    cells = (stain > 2 * STAINED).view(np.uint8)
+    for border in cv2.findContours(cells, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]:
+        if _is_round(border, 0.5):  # the pale middle of a red cell; glass between cells is jagged
+            cv2.drawContours(cells, [border], 0, (1,), cv2.FILLED)
+    depth = cv2.distanceTransform(np.pad(cells, 1), cv2.DIST_L2, 5)[1:-1, 1:-1]
+    peaks = (depth == cv2.dilate(depth, np.ones((15, 15), np.uint8))) & (depth > SMALLEST_RADIUS)
+    radii = depth[peaks & (depth_in(~chromatin) > 1.5 * depth)]
+    return 1.15 * typical(radii.tolist()) if len(radii) >= 3 else 0  # few are perfect discs
 
 
 def _joined(blobs: list[Blob], reach: float, belong_together: Callable[[Blob, Blob], bool]) -> list[Blob]:
@@ -85,12 +91,13 @@ def _joined(blobs: list[Blob], reach: float, belong_together: Callable[[Blob, Bl
     return list(joined.values())
 
 
-def _round_patches(stained: np.ndarray) -> np.ndarray:
+def _round_patches(stain: np.ndarray) -> np.ndarray:
     """Numbers the stained patches that are too round to be more than one cell."""
-    cells = np.zeros(stained.shape, np.int32)
-    borders = cv2.findContours(stained.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+    cells = np.zeros(stain.shape, np.int32)
+    patches = ((stain > level * STAINED).view(np.uint8) for level in (3, 1.5))
+    borders = (b for found in patches for b in cv2.findContours(found, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0])
     for number, border in enumerate(borders, 1):
-        if _is_round(border):
+        if _is_round(border, 0.75):
             cv2.drawContours(cells, [border], 0, (number,), cv2.FILLED)
     return cells
 
@@ -115,10 +122,10 @@ def _encloses(outline: np.ndarray, blob: Blob) -> bool:
     )
 
 
-def _is_round(border: np.ndarray) -> bool:
-    """Two cells side by side fill half of the circle round them."""
+def _is_round(border: np.ndarray, share: float = 0.66) -> bool:
+    """Whether it fills this share of the circle round it. Two cells side by side fill half."""
     border = border.astype(np.int32)
-    return cv2.contourArea(border) > 0.72 * np.pi * cv2.minEnclosingCircle(border)[1] ** 2
+    return cv2.contourArea(border) > share * np.pi * cv2.minEnclosingCircle(border)[1] ** 2
 
 
 def _is_cut_off(blob: Blob, shape: tuple[int, ...]) -> bool:

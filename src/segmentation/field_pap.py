@@ -39,7 +39,8 @@ def _nuclei(density: np.ndarray) -> list[Blob]:
     taken = np.zeros(darkness.shape, np.uint8)
     for _, border in sorted(found, key=lambda pair: -pair[0]):
         x, y, width, height = cv2.boundingRect(border)
-        blob = cv2.drawContours(np.zeros((height, width), np.uint8), [border], 0, (1,), cv2.FILLED, offset=(-x, -y))
+        blob = np.zeros((height, width), np.uint8)
+        cv2.drawContours(blob, [border], 0, (1,), cv2.FILLED, offset=(-x, -y))
         if not (taken[y : y + height, x : x + width] & blob).any():
             taken[y : y + height, x : x + width] |= blob
     nuclei = split_touching(taken.view(bool))

@@ -9,8 +9,7 @@ import numpy as np
 
 from ..data.images import to_rgb8
 from ..errors import CytolabError
-from .cell import SMALLEST_SIDE, check_stain
-from .cell_nucleus import find_nucleus
+from .cell import SMALLEST_SIDE, check_stain, stain_and_nucleus
 from .cell_view import View, resize
 
 _MOST_PIXELS = 16_000_000  # larger fields are searched at a reduced size
@@ -64,8 +63,9 @@ def describe_crops(images: Sequence[np.ndarray]) -> dict[str, float]:
     height, width = np.median(shapes, axis=0).tolist()
     radii, giemsa = [], []
     for view in (View(image) for image in images if min(image.shape[:2]) >= SMALLEST_SIDE):
-        giemsa.append(view.looks_like_giemsa())
-        if nucleus := find_nucleus(view, giemsa[-1]):
+        is_giemsa, nucleus = stain_and_nucleus(view)
+        giemsa.append(is_giemsa)
+        if nucleus:
             radii.append(math.sqrt(nucleus.region.mean() * math.prod(view.full_shape) / math.pi))
     return {
         "width": width,

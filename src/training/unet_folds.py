@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.images import read_rgb
 from ..data.masks import NUCLEUS, read_cell_mask
 from ..data.samples import Samples
 from ..data.tables import write_table
 from ..errors import CytolabError, some_of
 from ..models import saving
-from ..parallel import parallel_map
 from ..segmentation.base import Segmenter
-from ..segmentation.scores import dice
+from ..segmentation.job import Item, Job
 from . import run_folder
 from .cross_validation import fold_folders, record_split
 from .fitting import Fitter
@@ -65,8 +63,10 @@ class OutlineExperiment:
         folds = {fold: run_folder.read_metrics(at) for fold, at in folders.items()}
         metrics: dict[str, Any] = {}
         if self.test:
-            tables = (pd.read_csv(at / "metrics.csv", dtype={"image": str}) for at in folders.values())
-            metrics = _record(folder, pd.concat(tables).fillna({"problem": ""}))
+            tables = (
+                pd.read_csv(at / "metrics.csv", dtype={"image": str}, keep_default_na=False) for at in folders.values()
+            )
+            metrics = _record(folder, pd.concat(tables))
         metrics["validation_score"] = float(np.mean([own["validation_score"] for own in folds.values()]))
         metrics["folds"] = {fold: {k: own.get(k) for k in (*SCORES, "validation_score")} for fold, own in folds.items()}
         run_folder.finish(folder, next(iter(folds.values())) | {"validation": None} | metrics)
@@ -88,15 +88,12 @@ def check_masks(samples: Samples) -> None:
 
 
 def score_outlines(segmenter: Segmenter, samples: Samples) -> pd.DataFrame:
-    """A row for each cell. One that cannot be outlined scores 0."""
-
-    def score(files: tuple[Path, Path]) -> tuple[float, float, str]:
-        rgb = read_rgb(files[0])
-        found, truth = segmenter([rgb])[0], read_cell_mask(files[1], rgb.shape)
-        return dice(found.labels == NUCLEUS, truth == NUCLEUS), dice(found.labels, truth), found.problem
-
-    rows = parallel_map(score, list(zip(samples.table["path"], samples.table["mask"], strict=True)), chunk=8)
-    return samples.table[["image"]].join(pd.DataFrame(list(rows), columns=[*SCORES, "problem"]))
+    """A row for each cell, by name. One that cannot be outlined scores 0."""
+    items = [Item(name, path, [mask]) for name, path, mask in samples.table[["image", "path", "mask"]].to_numpy()]
+    scores = Job({"unet": segmenter}, None).run(items)
+    if (failed := scores.pop("failed")).any():
+        raise CytolabError(scores["problem"][failed].iloc[0])
+    return scores.drop(columns="model")
 
 
 def _record(folder: Path, scores: pd.DataFrame) -> dict[str, Any]:
