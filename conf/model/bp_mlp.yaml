@@ -4,12 +4,12 @@ workflow: cytolab.commands.classify.train
 inputs: measurements  # or embeddings
 
 hidden: 128
-activation: gelu  # or relu, sigmoid, tanh
+activation: tanh  # or gelu, relu, sigmoid
 epochs: 150
 patience: 20      # stop after so many epochs with no better validation loss; null never
 lr: 0.01          # divided by inputs/32 where there are more than 32
 weight_decay: 0.1
-noise: 0.1        # added to the inputs in training, in standard deviations
+noise: 0.05       # added to the inputs in training, in standard deviations
 batch_size: null  # by default a twentieth of the rows, and at most 1024
 compress: true    # take the logarithm of skewed positive inputs
 

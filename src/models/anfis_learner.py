@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..errors import CytolabError
 from .anfis import ANFIS, ANFISNetwork, ANFISRegressor
-from .anfis_learning import LEARNING_RULES, EndToEnd, Lesson
+from .anfis_learning import LEARNING_RULES, EndToEnd, Hybrid, Lesson, SmallHybrid
 from .anfis_least_squares import BatchLeastSquares, Design, discriminant
 from .anfis_rules import RuleBase, clustered_rules, expert_rules, grid_rules
 from .clusterer import as_tensor, require, require_count
@@ -140,6 +140,8 @@ class ANFISLearner(RowLearner[ANFISNetwork]):
     def _train(self, problem: Problem, layer: ANFIS, train: Rows, validation: Rows | None) -> tuple[ANFIS, float]:
         """The best epoch's layer, and the mean leverage of a row on its own fitted value."""
         rule = LEARNING_RULES[self.learning]
+        if rule is Hybrid and SmallHybrid.suits(layer, len(train[0])):
+            rule = SmallHybrid
         ridge, leverage = 0.0, 0.0
         if rule.solves_consequents:
             least = 0 if problem.train[1].is_floating_point() else _LEAST_CLASS_RIDGE
@@ -161,9 +163,8 @@ class ANFISLearner(RowLearner[ANFISNetwork]):
         )
         course = rule(layer, train, validation, lesson)
         problem.run(course, self.epochs)
-        layer.load_state_dict(course.best.state_dict())
         # A fit through every row says nothing about rows left out.
-        return layer, leverage if leverage < 0.9 else 0.0
+        return course.keep_best(), leverage if leverage < 0.9 else 0.0
 
 
 def _values(y: Any) -> Tensor:

@@ -4,12 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from .anfis import ANFIS
-from .anfis_least_squares import BatchLeastSquares, Design, SequentialLeastSquares
+from .anfis_least_squares import BatchLeastSquares, Design, SequentialLeastSquares, solve_positive
 from .course import Course, Rows, usual_batch_size
+from .scaling import CHUNK_VALUES
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,6 @@ def step_factor(errors: list[float]) -> float:
 
 class ANFISCourse(Course):
     model: ANFIS
-    best: ANFIS
     step: Tensor
     """The length k of a step."""
     solves_consequents = True
@@ -74,7 +75,7 @@ class ANFISCourse(Course):
         """η = k / ‖∇E‖."""
         change = gradient * (self.step / gradient.norm().clamp(min=1e-20))
         for weights, part in zip(self.moved, change.split([weights.numel() for weights in self.moved]), strict=True):
-            weights -= part.view_as(weights)
+            weights.sub_(part.view_as(weights))
 
 
 class Gradient(ANFISCourse):
@@ -111,6 +112,55 @@ class Hybrid(ANFISCourse):
         self.design.require_room(self.design.unknowns)
         outputs = self.rows[1].shape[1]
         return SequentialLeastSquares(self.design.unknowns, outputs, 1 / self.lesson.ridge, forgetting).to(self.device)
+
+
+class SmallHybrid(Hybrid):
+    """The same epoch for the usual case, written out in NumPy: torch would spend four times as long on its calls."""
+
+    @staticmethod
+    def suits(layer: ANFIS, rows: int) -> bool:
+        """Plain Gaussians that each belong to one rule, linear consequents, and a table that fits one chunk."""
+        unknowns = Design(layer).unknowns
+        own_terms = len(layer.centres) == len(layer.premises) and bool(
+            layer.premises.T.eq(torch.arange(len(layer.centres))).all()
+        )
+        plain = layer.membership == "gaussian" and layer.fixed_slope and layer.order == 1
+        return plain and own_terms and unknowns <= rows <= CHUNK_VALUES // unknowns
+
+    def prepare(self) -> None:
+        super().prepare()
+        x, y = (part.numpy().T for part in self.rows)
+        single = self.design.precision(x.shape[1], self.lesson.ridge) == torch.float32
+        # A column for each row: its inputs, 1, and its inputs squared.
+        self.powers = np.vstack([x, np.ones_like(x[:1]), x * x]).astype(np.float32 if single else np.float64, "C")
+        self.targets = y.astype(self.powers.dtype, "C")
+
+    def learn(self) -> float:
+        if self.step.device.type != "cpu":
+            return super().learn()
+        self.take_step(self.gradient)
+        centres, log_widths = (weights.detach().numpy().astype(self.powers.dtype) for weights in self.moved)
+        rules, inputs = centres.shape
+        extended, precisions = self.powers[: inputs + 1], np.exp(-2 * log_widths)
+        pulls = precisions * centres
+        firing = np.hstack([2 * pulls, -(pulls * centres).sum(1, keepdims=True), -precisions]) @ self.powers
+        shares = np.exp(firing - firing.max(0))
+        shares /= shares.sum(0)
+
+        design = ((shares + self.design.common)[:, None] * extended).reshape(self.design.unknowns, -1)
+        system = design @ design.T
+        system.flat[:: len(system) + 1] += self.lesson.ridge
+        solution = solve_positive(torch.from_numpy(system), torch.from_numpy(design @ self.targets.T))
+        self.design.apply(solution)
+
+        errors = solution.numpy().T @ design - self.targets
+        consequents = self.model.consequents.detach().numpy()
+        by_share = ((consequents.reshape(len(design), -1) @ errors).reshape(rules, inputs + 1, -1) * extended).sum(1)
+        by_firing = shares * (by_share - (shares * by_share).sum(0))
+        first, count, second = np.split(by_firing @ self.powers.T, [inputs, inputs + 1], axis=1)
+        sums = np.stack([first - centres * count, second - 2 * centres * first + centres * centres * count])
+        self.gradient.copy_(torch.from_numpy(4 / len(errors) * precisions * sums).flatten())
+        return float(np.vdot(errors, errors)) / errors.size
 
 
 class Sequential(Hybrid):

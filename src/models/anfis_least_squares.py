@@ -40,12 +40,23 @@ class Design:
         own = solution.reshape(self.layer.consequents.shape)
         self.layer.consequents.copy_(own + self.common * own.sum(0))
 
+    def precision(self, rows: int, ridge: float) -> torch.dtype:
+        """Single, where the ridge is a hundred times its rounding."""
+        return torch.float32 if ridge > 1e-5 * rows * self.unknowns else torch.float64
+
     def require_room(self, rows: int) -> None:
         if 8 * rows * self.unknowns > MOST_MATRIX_BYTES:
             raise CytolabError(
                 f"{len(self.layer.premises):,} rules have {self.unknowns:,} consequents for each output, too many for "
                 "least squares in memory; use fewer rules or inputs, model.order=0, or model.learning=adam"
             )
+
+
+def solve_positive(system: Tensor, right: Tensor) -> Tensor:
+    factor, failed = torch.linalg.cholesky_ex(system)
+    if failed:
+        raise CytolabError("the least squares of the consequents is singular; raise model.ridge")
+    return torch.cholesky_solve(right, factor)
 
 
 class BatchLeastSquares:
@@ -55,7 +66,7 @@ class BatchLeastSquares:
         """Given the least `ridge` that it will be solved with, it may work in single precision."""
         x, self.targets = train
         design.require_room(min(len(x), design.unknowns))
-        dtype = torch.float32 if ridge > 1e-5 * len(x) * design.unknowns else torch.float64  # 100 times the rounding
+        dtype = design.precision(len(x), ridge)
         self.wide = design.rows(x, dtype) if len(x) < design.unknowns else None
         if self.wide is not None:
             self.gram, self.moments = self.wide @ self.wide.T, self.targets.to(self.wide)
@@ -68,10 +79,7 @@ class BatchLeastSquares:
     def solve(self, ridge: float) -> Tensor:
         system = self.gram.clone()
         system.diagonal().add_(ridge)
-        factor, failed = torch.linalg.cholesky_ex(system)
-        if failed:
-            raise CytolabError(f"least squares is singular with a ridge of {ridge:g}; raise model.ridge")
-        solution = torch.cholesky_solve(self.moments, factor)
+        solution = solve_positive(system, self.moments)
         return solution if self.wide is None else self.wide.T @ solution
 
     def choose_ridge(self, ridges: list[float]) -> tuple[float, float]:
@@ -133,9 +141,11 @@ def discriminant(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     within = scores.T @ scores / len(scores) - between + 1e-3 * torch.eye(classes)
     whiten = torch.linalg.inv(torch.linalg.cholesky(within)).T
     directions = whiten @ torch.linalg.eigh(whiten.T @ between @ whiten).eigenvectors.flip(1)
-    maps = []
-    for rank in range(1, classes):
-        centres = means @ directions[:, :rank]
-        maps.append((directions[:, :rank] @ centres.T, priors.log() - centres.square().sum(1) / 2))
-    matrix, offset = max(maps, key=lambda each: int(((scores @ each[0] + each[1]).argmax(1) == labels).sum()))
+    centres, places = means @ directions, scores @ directions
+    logits, hits = priors.log().repeat(len(scores), 1), []
+    for place, centre in list(zip(places.T, centres.T, strict=True))[:-1]:
+        logits.addr_(place, centre).sub_(centre.square() / 2)
+        hits.append(int((logits.max(1).indices == labels).sum()))
+    rank = hits.index(max(hits)) + 1
+    matrix, offset = directions[:, :rank] @ centres[:, :rank].T, priors.log() - centres[:, :rank].square().sum(1) / 2
     return matrix, offset - middle @ matrix

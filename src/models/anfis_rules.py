@@ -15,7 +15,7 @@ from torch import Tensor
 from ..data.classes import spelling_key
 from ..errors import CytolabError, some_of
 from .anfis import ANY_TERM
-from .fcm import FuzzyCMeans, count_distinct
+from .fcm import count_distinct, fuzzy_c_means
 from .scaling import Scaler, thinned
 
 MOST_CONDITIONS = 2**20
@@ -48,7 +48,7 @@ def clustered_rules(scaled: Tensor, rules: int | None, seed: int) -> RuleBase:
         raise CytolabError(f"{rules} rules need as many different rows, and there are {distinct}; set fewer rules")
     # With m above about 1 + 2/inputs, all centres can fall on the grand mean (Yu, Cheng and Huang 2004).
     m = 1 + min(1, max(2 / sample.shape[1], 0.02))
-    centres = FuzzyCMeans(rules, m, seed=seed, tol=0.01, max_iter=30).fit(sample).cluster_centers_.float()
+    centres = fuzzy_c_means(sample[None], None, rules, m, seed=seed, tol=0.02, max_iter=15).centres[0].float()
     reach = torch.cdist(sample, centres).amin(1).square().mean().sqrt().clamp(min=0.1)
     premises = torch.arange(rules)[:, None].expand_as(centres)
     return RuleBase(premises, centres, (_OVERLAP * reach).expand_as(centres))

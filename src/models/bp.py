@@ -27,7 +27,7 @@ class BPNetwork(ScaledNetwork):
     codes: Tensor | None
 
     def __init__(
-        self, input_names: list[str], classes: list[Any], hidden: int, activation: str = "gelu", bits: int | None = None
+        self, input_names: list[str], classes: list[Any], hidden: int, activation: str = "tanh", bits: int | None = None
     ) -> None:
         super().__init__(input_names, classes, hidden=hidden, activation=activation, bits=bits)
         require(activation in ACTIVATIONS, "activation", activation, f"one of {', '.join(ACTIVATIONS)}")

@@ -19,12 +19,12 @@ class BPLearner(RowLearner[BPNetwork]):
     """conf/model/bp_mlp.yaml describes the settings."""
 
     hidden: int = 128
-    activation: str = "gelu"
+    activation: str = "tanh"
     epochs: int = 150
     patience: int | None = 20
     lr: float = 0.01
     weight_decay: float = 0.1
-    noise: float = 0.1
+    noise: float = 0.05
     batch_size: int | None = None
     compress: bool = True
     paper: bool = False
@@ -53,7 +53,7 @@ class BPLearner(RowLearner[BPNetwork]):
             held = validation and (validation[0], network.codes[validation[1]])
             course = SteepestDescent(network.layers, (train[0], network.codes[train[1]]), held, problem.seed, self)
         problem.run(course, self.epochs)
-        network.layers.load_state_dict(course.best.state_dict())
+        course.keep_best()
         return network
 
     def _network(self, problem: Problem) -> BPNetwork:
@@ -111,7 +111,7 @@ class SteepestDescent(Course):
         return bool(self.train_losses) and self.train_losses[-1] < self.settings.error_limit
 
     def judge(self, loss: float) -> None:
-        self.best.load_state_dict(self.model.state_dict())
+        super().judge(-self.epoch)  # so that each epoch beats the one before
 
     @torch.no_grad()
     def learn(self) -> float:

@@ -86,7 +86,7 @@ class KNNLearner(RowLearner[NeighboursNetwork]):
         counts = [min(k, rows) for k in counts]
         # Among the hundreds of columns of an embedding, direction says more than length.
         metrics = [self.metric] if self.metric else ["euclidean", "cosine"][:: -1 if inputs > 100 else 1]
-        hits = {}
+        hits: dict[tuple, np.ndarray] = {}
         for metric in metrics:
             index = NearestNeighbors(n_neighbors=max(counts), algorithm="brute").fit(self._placed(train[0], metric))
             distances, places = index.kneighbors(self._placed(held[0], metric))

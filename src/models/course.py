@@ -1,12 +1,12 @@
 """A training run that advances an epoch at a time, in a plain loop or under Lightning."""
 
-import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector
 
 from ..errors import CytolabError
 from .scaling import row_chunks
@@ -23,6 +23,8 @@ class Course(nn.Module):
     goes on exactly as an unbroken one. `width` is how many numbers the model holds for a row while it works.
     """
 
+    best: Tensor
+
     def __init__(
         self,
         model: nn.Module,
@@ -34,7 +36,8 @@ class Course(nn.Module):
         width: int,
     ) -> None:
         super().__init__()
-        self.model, self.best = model, copy.deepcopy(model).requires_grad_(False)
+        self.model, self.weights = model, list(model.parameters())
+        self.register_buffer("best", parameters_to_vector(self.weights).detach())
         self.loss, self.rows, self.validation = loss, train, validation
         self.seed, self.patience, self.width = seed, patience, width
         self.optimiser: torch.optim.Optimizer | None = None
@@ -60,7 +63,7 @@ class Course(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return next(self.model.parameters()).device
+        return self.best.device
 
     def advance(self) -> dict[str, float]:
         losses = {"train_loss": self.learn()}
@@ -76,8 +79,14 @@ class Course(nn.Module):
     def judge(self, loss: float) -> None:
         if loss < self.best_loss:
             self.best_loss, self.best_epoch = loss, self.epoch
-            for kept, weights in zip(self.best.parameters(), self.candidate.parameters(), strict=True):
-                kept.copy_(weights)
+            self.best.copy_(parameters_to_vector(self.candidate.parameters()))
+
+    @torch.no_grad()
+    def keep_best(self) -> Any:
+        """Ends the course, and gives the model with its best weights."""
+        for weights, kept in zip(self.weights, self.best.split([each.numel() for each in self.weights]), strict=True):
+            weights.copy_(kept.view_as(weights))
+        return self.model
 
     def run(self, epochs: int) -> None:
         while self.epoch < epochs and not self.finished:

@@ -18,7 +18,8 @@ class CourseModule(LightningModule):
     def training_step(self, batch: Any, batch_index: int) -> None:
         if not self.course.finished:  # it may be, when resumed from its last checkpoint
             self.log_dict(self.course.advance(), on_step=False, on_epoch=True, prog_bar=True, batch_size=1)
-        if self.course.finished:
+        # Lightning counts only the steps of its own optimisers towards max_steps.
+        if self.course.finished or self.course.epoch == self.trainer.max_steps:
             self.trainer.should_stop = True
 
     def configure_optimizers(self) -> Any:

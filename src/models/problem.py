@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -129,6 +128,6 @@ def _class_numbers(y: Any, classes: list[Any]) -> Tensor:
 def require_number(name: str, value: Any, most: float = np.inf, zero: bool = False, optional: bool = False) -> None:
     """A setting must be a finite number above 0, or from 0 with `zero`."""
     if value is not None or not optional:
-        holds = isinstance(value, Real) and np.isfinite(value) and (0 < value <= most or (zero and value == 0))
+        holds = isinstance(value, int | float | np.floating) and np.isfinite(value) and (0 < value <= most or (zero and value == 0))
         limit = f" and at most {most:g}" if np.isfinite(most) else ""
         require(bool(holds), name, value, f"a number {'of 0 or more' if zero else 'above 0'}{limit}")
