@@ -48,3 +48,9 @@ def run_python(*arguments: object) -> tuple[float, float]:
 
 def run_cytolab(*arguments: object) -> tuple[float, float]:
     return run_python("-m", "cytolab", *arguments)
+
+
+def herlev_settings(data: str = "herlev") -> list[str]:
+    """Herlev with its five shared folds."""
+    folder = data_folder() / "herlev"
+    return [f"data={data}", f"data.root={folder / 'smear2005.zip'}", f"data.labels={folder / 'folds.csv'}"]

@@ -33,3 +33,48 @@ def cytolab():
     from cytolab.commands.main import run
 
     return lambda *arguments: run([str(argument) for argument in arguments])
+
+
+@pytest.fixture(scope="session")
+def cells(tmp_path_factory):
+    """96 generated cells in 12 groups, with masks and a labels.csv. Copy it before changing it."""
+    from cytolab.data.demo import write_cells
+
+    folder = tmp_path_factory.mktemp("data") / "cells"
+    write_cells(folder, 96)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(cells):
+    """Settings for a ResNet that trains on `cells` in a second and needs no network."""
+    network = ["model.backbone=test_resnet", "model.pretrained=false", "model.size=32", "model.batch_size=16"]
+    return [
+        "data=tct",
+        f"data.root={cells}",
+        *network,
+        "trainer.max_epochs=3",
+        "trainer.accelerator=cpu",
+        "report=false",
+    ]
+
+
+@pytest.fixture(scope="session")
+def resnet_run(cytolab, tiny, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs") / "resnet"
+    cytolab("train", *tiny, "trainer.max_epochs=8", "model.lr=0.01", "report=true", f"output={folder}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def table(tmp_path_factory):
+    """Settings for a table of 300 rows in 60 groups, whose three classes overlap."""
+    import numpy as np
+    import pandas as pd
+
+    random, grade = np.random.default_rng(0), np.arange(300) % 3
+    columns = {name: grade + random.normal(0, 0.7, 300) for name in ("area", "darkness", "roundness")}
+    labels = np.array(["normal", "low", "high"])[grade]
+    path = tmp_path_factory.mktemp("data") / "table.csv"
+    pd.DataFrame({"id": range(300), "label": labels, "group": np.arange(300) // 5, **columns}).to_csv(path, index=False)
+    return ["data=table", f"data.root={path}", "report=false"]

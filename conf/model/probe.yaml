@@ -8,7 +8,7 @@ name: probe
 workflow: cytolab.commands.classify.train
 inputs: embeddings
 
-balance: 1.0  # 1 draws the classes equally often, 0 as they come
+balance: null  # as for resnet
 hidden: 128
 dropout: 0.3
 lr: 2.0e-3

@@ -13,7 +13,7 @@ weights: null             # a local file, in place of the hub's
 backbone_arguments: null  # passed to timm.create_model
 size: null                # by default 64, 96 or 128, from the images' own size
 frozen_stages: 2          # the stem and the first stage keep their pretrained weights
-balance: 1.0              # 1 draws the classes equally often, 0 as they come
+balance: null             # 1 draws the classes equally often, 0 as they come; by default from their imbalance
 lr: 1.0e-3
 weight_decay: 0.05
 batch_size: 32

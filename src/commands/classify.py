@@ -14,7 +14,7 @@ from ..training import run_folder
 from ..training.cross_validation import Experiment
 from ..training.hardware import is_distributed, is_follower
 from ..training.learning import MemberRecipe, Recipe
-from .inputs import make_inputs
+from .inputs import make_inputs, refuse_leaking_segmenter
 from .settings import build_data, build_model, load_splits, plain, run_path, trainer_arguments
 
 
@@ -26,6 +26,7 @@ def train(cfg: DictConfig) -> float:
     if not following:
         run_folder.check_available(folder, settings)
     splits = load_splits(cfg)
+    refuse_leaking_segmenter(cfg, splits)
     samples = next(iter(splits.values()))
     classes = build_data(cfg.data).vocabulary.describe(samples.table["label"].unique())
     experiment = Experiment(recipe, classes, splits, settings, cfg.test, cfg.report)

@@ -17,7 +17,7 @@ from ..errors import CytolabError, some_of
 SWEEP_FLAGS = ("-m", "--multirun")
 _GROUPS = {"model", "data", "trainer", "experiment", "search", "cluster", "model/loss"}
 # Settings whose value is one path or name, whatever characters it holds.
-_LITERAL = re.compile(r"root|labels|input|output|run|truth|masks|segmenter|weights|groups|\w+_column")
+_LITERAL = re.compile(r"root|labels|input|output|run|truth|masks|segmenter|weights|groups|source|marks|\w+_column")
 _PLAIN = re.compile(r"[\w\-+./:*@$%?| ]*", re.ASCII)
 
 

@@ -36,7 +36,7 @@ def run(cfg: DictConfig) -> None:
     if "group" not in samples.table:
         note = "The data has no groups, so the intervals treat its cells as independent and may be too narrow."
         samples = samples.having(group=samples.table["digest"]).noting(note)
-    samples = _unseen(samples, source, cfg.include_seen).having(fold=0, part="test")
+    samples = _unseen(samples, source, classifier, cfg.include_seen).having(fold=0, part="test")
     with run_folder.claim(folder, plain(cfg)):
         record_split(folder, samples)
         metrics = record_results(folder, classifier.score(samples, explain=True), samples, classifier.classes)
@@ -63,11 +63,13 @@ def _data_set(cfg: DictConfig, source: Path, classifier: Classifier) -> DataSet:
     return data
 
 
-def _unseen(samples: Samples, source: Path, include_seen: bool) -> Samples:
+def _unseen(samples: Samples, source: Path, classifier: Classifier, include_seen: bool) -> Samples:
     """Cells that shaped the model, and others of their groups, would flatter it."""
     splits = pd.concat(map(read_split, [path.parent for path in source.glob("fold*/split.csv")] or [source]))
     learnt = splits[splits["part"].isin(["train", "validation"])]
     seen = samples.table["digest"].isin(learnt["digest"]) | samples.table["group"].isin(learnt["group"])
+    for measurer in classifier.measurers:
+        seen |= samples.table["digest"].isin(getattr(measurer.segmenter, "trained_on", []))
     if not seen.any():
         return samples
     if include_seen:

@@ -1,13 +1,10 @@
 """`model.inputs` and its settings, to what a network is fed."""
 
-from pathlib import Path
-
 from omegaconf import DictConfig
 
 from ..data.samples import Samples
 from ..errors import CytolabError
 from ..inference.inputs import Columns, Inputs, Joined, Measurements, Pixels
-from ..models import saving
 from .settings import plain
 
 
@@ -15,6 +12,21 @@ def make_inputs(cfg: DictConfig, model: DictConfig, train: Samples) -> Inputs:
     kinds = input_kinds(model)
     parts = [_KINDS[kind](cfg, model, train) for kind in kinds]
     return parts[0] if len(parts) == 1 else Joined(parts)
+
+
+def refuse_leaking_segmenter(cfg: DictConfig, splits: dict[int, Samples]) -> None:
+    """A segmenter outlines the cells that it learnt from better than it will outline new ones."""
+    if not cfg.features.segmenter:
+        return
+    from ..segmentation.cell_unet import load_outliner
+
+    learnt = load_outliner(cfg.features.segmenter, "features.segmenter").trained_on
+    for fold, samples in splits.items():
+        if seen := (samples.table["digest"].isin(learnt) & (samples.table["part"] == "test")).sum():
+            raise CytolabError(
+                f"the segmenter in {cfg.features.segmenter} was trained on {seen} test cells of fold {fold}, which "
+                f"leaks; train it with the same data and fold={fold}, or on other data"
+            )
 
 
 def input_kinds(model: DictConfig) -> list[str]:
@@ -36,9 +48,12 @@ def _measurements(cfg: DictConfig, model: DictConfig, train: Samples) -> Inputs:
     if train.values is not None:
         return Columns(train.columns)
     from ..features.measuring import Measurer
+    from ..segmentation.cell_unet import load_outliner
 
     settings = cfg.features
-    segmenter = saving.load(Path(settings.segmenter).expanduser() / "model.pt") if settings.segmenter else None
+    if settings.masks == "given" and (bare := train.table["mask"].isna()).any():
+        raise CytolabError(f"{train.table['path'][bare.idxmax()]} has no mask; add it, or set features.masks=auto")
+    segmenter = load_outliner(settings.segmenter, "features.segmenter") if settings.segmenter else None
     return Measurements(Measurer(settings.set, settings.masks, segmenter, settings.pixel_size))
 
 

@@ -18,14 +18,15 @@ class Augmentation:
     def __init__(self, stain: float = 1.0) -> None:
         self.steps = A.Compose(
             [
-                A.HorizontalFlip(),
+                A.D4(),
+                # Resampling blurs chromatin, so half the images stay as sharp as those at prediction.
                 A.Affine(
                     scale=(0.92, 1.08),
                     keep_ratio=True,
                     translate_percent=(-0.05, 0.05),
                     rotate=(-180, 180),
                     border_mode=cv2.BORDER_REFLECT_101,
-                    p=1,
+                    p=0.5,
                 ),
                 A.ColorJitter(0.15 * stain, 0.15 * stain, 0.2 * stain, 0.03 * stain, p=0.8 if stain else 0),
             ]

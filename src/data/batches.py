@@ -9,15 +9,29 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 
 Order = tuple[np.ndarray, int]
 """The rows of one batch, and the seed of its augmentation."""
+_MOST_REPEATS = 20
+
+
+def class_weights(labels: np.ndarray, balance: float | None = None) -> np.ndarray:
+    """count^−balance for each class. A handful of cells is never made to stand for a whole large class.
+
+    By default, classes within 3:1 of each other are left as they come, and from 9:1 they are balanced in full.
+    """
+    counts = np.bincount(labels)
+    if balance is None:
+        balance = np.clip(np.log(counts.max() / counts[counts > 0].min()) / np.log(3) - 1, 0, 1)
+    return counts.clip(min=counts.mean() / _MOST_REPEATS) ** -float(balance)
 
 
 class EpochPlan(Sampler[Order]):
-    """Draws each class in proportion to count^(1 − balance), repeating no cell before the others had their turn."""
+    """Draws cells by their class's weight, and repeats none before the others of its class had their turn."""
 
-    def __init__(self, labels: np.ndarray, batch_size: int, balance: float, seed: int, rank: int = 0, world: int = 1):
+    def __init__(
+        self, labels: np.ndarray, batch_size: int, balance: float | None, seed: int, rank: int = 0, world: int = 1
+    ):
         self.labels, self.seed, self.rank, self.world = labels, seed, rank, world
         self.batch_size = max(2, min(batch_size, len(labels) // world))
-        self.weights = np.bincount(labels)[labels] ** -float(balance)
+        self.weights = class_weights(labels, balance)[labels]
         self.epoch = 0
         self.resume_at = (0, 0)
         """An epoch, and how many of its batches were learnt before the run was stopped."""

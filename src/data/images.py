@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION
 
 from ..errors import CytolabError
 
@@ -88,6 +89,11 @@ def _read_picture(path: Path, palette_indices: bool) -> np.ndarray:
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning), Image.open(path) as file:
         # A camera's MPO file is one JPEG with previews attached.
         _check_extent(path, file.width * file.height, 1 if file.format == "MPO" else getattr(file, "n_frames", 1))
+        tags = getattr(file, "tag_v2", {})
+        if file.mode in ("RGB", "RGBA") and tags.get(PLANAR_CONFIGURATION) == 2 and max(tags[BITSPERSAMPLE]) > 8:
+            import tifffile  # Pillow and OpenCV both scramble 16-bit colour that is stored plane by plane
+
+            return np.dstack(tifffile.imread(path)[:3])
         deep_colour = file.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in file.tile)
         file.load()
         if deep_colour:

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+from scipy.special import betaincinv, expit, logit, ndtri, stdtrit
 
 from .metrics import Key, Scorer, Share
 
-LEVEL = 0.95
+_TAIL = 0.025
 Interval = tuple[float, float]
 UNDEFINED = (np.nan, np.nan)
 _WEIGHTS_AT_ONCE = 2**21
@@ -33,17 +33,21 @@ class Bootstrap:
             parts.append(scorer.figures(counts[:, self.group]))
         return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
-    def interval(self, values: np.ndarray, lowest: float = -1.0) -> Interval:
-        """The wider, at each end, of the percentiles and of Student's interval: few groups make percentiles narrow."""
-        resampled = values[1:][np.isfinite(values[1:])]
-        if self.groups < 2 or np.isnan(values[0]) or not len(resampled):
+    def interval(self, values: np.ndarray, signed: bool = True) -> Interval:
+        """The wider, at each end, of the percentiles and of Student's interval: few groups make percentiles narrow.
+
+        For a figure between 0 and 1, Student's is taken on the logit scale, as such figures are skewed near the ends.
+        """
+        value, resampled = values[0], values[1:][np.isfinite(values[1:])]
+        if self.groups < 2 or np.isnan(value) or not len(resampled):
             return UNDEFINED
-        half = _t_quantile(self.groups) * resampled.std() * np.sqrt(self.groups / (self.groups - 1))
-        low, high = np.quantile(resampled, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
-        return float(max(lowest, min(low, values[0] - half))), float(min(1, max(high, values[0] + half)))
+        ends = np.array([-1, 1]) * _t_quantile(self.groups) * resampled.std() * np.sqrt(self.groups / (self.groups - 1))
+        ends = expit(logit(value) + ends / (value * (1 - value))) if not signed and 0 < value < 1 else value + ends
+        low, high = np.quantile(resampled, [_TAIL, 1 - _TAIL])
+        return float(max(-1 if signed else 0, min(low, ends[0]))), float(min(1, max(high, ends[1])))
 
     def share_interval(self, values: np.ndarray, share: Share) -> Interval:
-        """Wilson's interval, for as many independent cells as would give the resamples' spread.
+        """Clopper and Pearson's interval, for as many independent cells as would give the resamples' spread.
 
         Percentiles would claim certainty where no cell was missed, which is where it matters most.
         """
@@ -51,19 +55,21 @@ class Bootstrap:
         if groups < 2:
             return UNDEFINED
         p, variance = values[0], np.nanvar(values[1:]) * groups / (groups - 1)
-        cells = min(p * (1 - p) / variance, share.among.sum()) if variance > 1e-15 else groups
-        pull = _t_quantile(groups) ** 2 / cells
-        centre, half = (p + pull / 2) / (1 + pull), np.sqrt(pull * p * (1 - p) + pull**2 / 4) / (1 + pull)
-        return float(np.clip(centre - half, 0, p)), float(np.clip(centre + half, p, 1))
+        cells = groups
+        if variance > 1e-15:
+            cells = min(p * (1 - p) / variance, share.among.sum()) * (ndtri(1 - _TAIL) / _t_quantile(groups)) ** 2
+        hits, others = p * cells, (1 - p) * cells
+        low = betaincinv(hits, others + 1, _TAIL) if p > 0 else 0
+        return float(low), float(betaincinv(hits + 1, others, 1 - _TAIL) if p < 1 else 1)
 
     def intervals(self, scorer: Scorer, figures: dict[Key, np.ndarray]) -> dict[Key, Interval]:
         return {
             key: self.share_interval(values, scorer.shares[key])
             if key in scorer.shares
-            else self.interval(values, -1 if key == "quadratic_kappa" else 0)
+            else self.interval(values, signed=key == "quadratic_kappa")
             for key, values in figures.items()
         }
 
 
 def _t_quantile(groups: int) -> float:
-    return float(stdtrit(groups - 1, (1 + LEVEL) / 2))
+    return float(stdtrit(groups - 1, 1 - _TAIL))

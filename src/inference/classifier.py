@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,9 @@ from ..models import saving
 from ..models.task import Network
 from .inputs import Columns, Encoded, Inputs, Measurements
 from .running import best_device, run_in_batches
+
+if TYPE_CHECKING:
+    from ..features.measuring import Measurer
 
 UNSCORED = "not scored"
 
@@ -71,6 +74,11 @@ class Classifier(saving.Saveable):
         inputs = self.members[0].inputs
         return inputs.names if isinstance(inputs, Columns) else None
 
+    @property
+    def measurers(self) -> list["Measurer"]:
+        parts = (part for member in self.members for part in member.inputs.parts())
+        return [part.measurer for part in parts if isinstance(part, Measurements)]
+
     def predict(self, source: Path | str | pd.DataFrame) -> pd.DataFrame:
         """A row for each image of a file, folder or zip; or for each row of a table or data frame."""
         return self.score(self.read(source))
@@ -118,7 +126,7 @@ class Classifier(saving.Saveable):
         table = pd.DataFrame(columns | dict(zip(self.classes.probability_columns, probabilities.T, strict=True)))
         if self.threshold is not None:
             table["flagged"] = self.classes.suspicion(probabilities) >= self.threshold
-        if any(isinstance(part, Measurements) for member in self.members for part in member.inputs.parts()):
+        if self.measurers:
             table["problem"] = np.max([part.problems for part in encoded], axis=0)
         return table
 

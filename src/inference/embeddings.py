@@ -35,6 +35,8 @@ class Embeddings(Inputs):
         return embeddings
 
     def encode(self, samples: Samples, device: torch.device) -> Encoded:
+        if not len(samples):
+            return Encoded.whole(np.empty((0, len(self.names)), np.float32))
         embed = self._embed_with_cache if self.caches else self._embed
         return Encoded.whole(np.hstack([embed(samples, pixels, device) for pixels in self.framings]))
 

@@ -31,7 +31,7 @@ class ProbeLearner:
     """It trains in about a second, so it needs neither Lightning nor checkpoints."""
 
     loss: LossRecipe = field(default_factory=plain)
-    balance: float = 1.0
+    balance: float | None = None
     hidden: int = 128
     dropout: float = 0.3
     lr: float = 2e-3

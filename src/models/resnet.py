@@ -30,7 +30,7 @@ class ResNetLearner:
     backbone_arguments: dict[str, Any] | None = None
     size: int | None = None
     loss: LossRecipe = field(default_factory=plain)
-    balance: float = 1.0
+    balance: float | None = None
     frozen_stages: int = 2
     lr: float = 1e-3
     weight_decay: float = 0.05

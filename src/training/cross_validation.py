@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..data.classes import Classes
+from ..data.images import read_rgb
 from ..data.samples import Samples
 from ..data.tables import table_text, write_table
 from ..errors import CytolabError
@@ -18,6 +19,8 @@ from ..models import saving
 from ..storage import write_text
 from . import run_folder
 from .learning import Recipe, fit_member, learn
+
+_CROPS_DESCRIBED = 32  # samples are in the order of their digests, which is as good as random
 
 
 @dataclass(frozen=True)
@@ -130,4 +133,8 @@ def record_results(folder: Path, predictions: pd.DataFrame, samples: Samples, cl
 
 
 def _describe_crops(train: Samples) -> dict[str, float] | None:
-    return None
+    if train.values is not None:
+        return None
+    from ..segmentation.fields import describe_crops
+
+    return describe_crops([read_rgb(path) for path in train.table["path"].iloc[:_CROPS_DESCRIBED]])

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ..data.batches import class_weights
 from ..data.classes import Classes
 from ..data.samples import Samples
 from ..errors import CytolabError, some_of
@@ -120,7 +121,7 @@ def _calibrate(logits: torch.Tensor, labels: np.ndarray, with_bias: bool) -> tup
 def _as_one_of_several(
     member: Member, recipe: MemberRecipe, logits: torch.Tensor, labels: np.ndarray, train_labels: np.ndarray
 ) -> Member:
-    """Members vote on one scale, and as if the classes were equally common."""
+    """Members vote on one scale, and with the classes balanced as a ResNet's are."""
     balanced = getattr(recipe.learner, "shifts_priors", False)
-    shift = None if balanced else (-np.log(np.bincount(train_labels))).tolist()
+    shift = None if balanced else np.log(class_weights(train_labels)).tolist()
     return Member(member.inputs, member.network, _calibrate(logits, labels, balanced)[0], shift)

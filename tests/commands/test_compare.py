@@ -1,0 +1,40 @@
+import json
+
+import pandas as pd
+import pytest
+
+from cytolab import CytolabError
+
+
+@pytest.fixture(scope="module")
+def sweep(cytolab, table, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    cytolab("train", "-m", *table, "model=least_squares,knn", "fold=0,1", f"output={folder}")
+    return folder
+
+
+def accuracy(run):
+    return json.loads((run / "metrics.json").read_text())["accuracy"]
+
+
+def test_differences_are_paired(cytolab, sweep, tmp_path):
+    first, second = sorted(sweep.glob("*fold=0"))
+    cytolab("compare", f"runs=['{first}','{second}','{first}']", f"output={tmp_path}")
+    rows = pd.read_csv(tmp_path / "comparison.csv").query("metric == 'accuracy'").to_dict("records")
+    assert rows[1]["difference"] == pytest.approx(accuracy(second) - accuracy(first))
+    assert rows[1]["difference_low"] < rows[1]["difference"] < rows[1]["difference_high"]
+    assert rows[2]["difference_low"] == rows[2]["difference_high"] == 0  # unpaired, it would be wide
+    assert "| Accuracy" in (tmp_path / "comparison.md").read_text()
+
+
+def test_a_sweeps_folds_are_pooled(cytolab, sweep, tmp_path):
+    cytolab("compare", f"runs={sweep}", f"output={tmp_path}")
+    values = pd.read_csv(tmp_path / "comparison.csv").query("metric == 'accuracy'").set_index("run")["value"]
+    assert values["model=knn"] == pytest.approx(sum(map(accuracy, sweep.glob("*knn*"))) / 2)
+
+
+def test_runs_with_different_test_cells_are_refused(cytolab, sweep, tmp_path):
+    first, second = sorted(sweep.glob("*knn*"))
+    with pytest.raises(CytolabError, match="different test cells"):
+        cytolab("compare", f"runs=['{first}','{second}']", f"output={tmp_path}/out")
+    assert not (tmp_path / "out").exists()
