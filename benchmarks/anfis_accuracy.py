@@ -13,7 +13,7 @@ from cytolab.data.data_sets import table_in
 from cytolab.data.sources import open_root
 from cytolab.data.tables import numbers, read_table
 from cytolab.models.anfis_learner import ANFISLearner
-from cytolab.models.classical_learners import LeastSquaresLearner, SVMLearner
+from cytolab.models.classical_learners import LeastSquaresLearner
 
 
 def herlev_sheet() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -45,23 +45,6 @@ def baseline_2005() -> None:
     )
 
 
-def four_folds() -> None:
-    """Trained on all of the other four folds, where a run keeps some of them for validation."""
-    x, classes, folds = herlev_sheet()
-    for learner in (ANFISLearner(epochs=4), SVMLearner()):
-        for name, y in (("two", classes > 3), ("seven", classes)):
-            hits = [
-                sum(
-                    (learner.fit(x[folds != k], y[folds != k], seed=seed).predict(x[folds == k]) == y[folds == k]).sum()
-                    for k in range(5)
-                )
-                for seed in range(5)
-            ]
-            scores = np.array(hits) / len(x)
-            spread = f"{scores.min():.1%} to {scores.max():.1%}"
-            print(f"{type(learner).__name__}, {name} classes: {scores.mean():.1%} ({spread} over five seeds)")
-
-
 def marrow() -> None:
     for model in ("model=bp_mlp", "experiment=bp_paper"):
         with tempfile.TemporaryDirectory() as folder:
@@ -71,6 +54,6 @@ def marrow() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (mackey_glass, baseline_2005, four_folds, marrow)}
+    parts = {part.__name__: part for part in (mackey_glass, baseline_2005, marrow)}
     for part in sys.argv[1:] or parts:
         parts[part]()

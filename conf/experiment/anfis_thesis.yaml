@@ -11,5 +11,6 @@ model:
   ridge: 1.0e-6
   sharing: 0
   discriminant: false
-  epochs: 100
+  step: 0.01  # short and few, so that the terms still mean what their names say
+  epochs: 20
   patience: null

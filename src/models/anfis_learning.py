@@ -6,10 +6,12 @@ from itertools import pairwise
 
 import numpy as np
 import torch
+from scipy.linalg import get_lapack_funcs
 from torch import Tensor, nn
 
+from ..errors import CytolabError
 from .anfis import ANFIS
-from .anfis_least_squares import BatchLeastSquares, Design, SequentialLeastSquares, solve_positive
+from .anfis_least_squares import SINGULAR, BatchLeastSquares, Design, SequentialLeastSquares
 from .course import Course, Rows, usual_batch_size
 from .scaling import CHUNK_VALUES
 
@@ -115,7 +117,7 @@ class Hybrid(ANFISCourse):
 
 
 class SmallHybrid(Hybrid):
-    """The same epoch for the usual case, written out in NumPy: torch would spend four times as long on its calls."""
+    """The same epoch for the usual case, written out in NumPy: torch spends longer on its calls than on the sums."""
 
     @staticmethod
     def suits(layer: ANFIS, rows: int) -> bool:
@@ -138,9 +140,13 @@ class SmallHybrid(Hybrid):
     def learn(self) -> float:
         if self.step.device.type != "cpu":
             return super().learn()
-        self.take_step(self.gradient)
-        centres, log_widths = (weights.detach().numpy().astype(self.powers.dtype) for weights in self.moved)
+        centres, log_widths, _, consequents = (weights.detach().numpy() for weights in self.weights)
         rules, inputs = centres.shape
+        gradient = self.gradient.numpy().reshape(2, rules, inputs)
+        rate = float(self.step) / max(float(np.linalg.norm(gradient)), 1e-20)
+        centres -= rate * gradient[0]
+        log_widths -= rate * gradient[1]
+
         extended, precisions = self.powers[: inputs + 1], np.exp(-2 * log_widths)
         pulls = precisions * centres
         firing = np.hstack([2 * pulls, -(pulls * centres).sum(1, keepdims=True), -precisions]) @ self.powers
@@ -150,16 +156,19 @@ class SmallHybrid(Hybrid):
         design = ((shares + self.design.common)[:, None] * extended).reshape(self.design.unknowns, -1)
         system = design @ design.T
         system.flat[:: len(system) + 1] += self.lesson.ridge
-        solution = solve_positive(torch.from_numpy(system), torch.from_numpy(design @ self.targets.T))
-        self.design.apply(solution)
+        _, solution, failed = get_lapack_funcs("posv", [system])(system.T, design @ self.targets.T, overwrite_a=True)
+        if failed:
+            raise CytolabError(SINGULAR)
+        own = solution.reshape(consequents.shape)
+        consequents[:] = own + self.design.common * own.sum(0)
 
-        errors = solution.numpy().T @ design - self.targets
-        consequents = self.model.consequents.detach().numpy()
+        errors = solution.T @ design - self.targets
         by_share = ((consequents.reshape(len(design), -1) @ errors).reshape(rules, inputs + 1, -1) * extended).sum(1)
         by_firing = shares * (by_share - (shares * by_share).sum(0))
-        first, count, second = np.split(by_firing @ self.powers.T, [inputs, inputs + 1], axis=1)
-        sums = np.stack([first - centres * count, second - 2 * centres * first + centres * centres * count])
-        self.gradient.copy_(torch.from_numpy(4 / len(errors) * precisions * sums).flatten())
+        sums = 4 / len(errors) * (by_firing @ self.powers.T)
+        first, count, second = sums[:, :inputs], sums[:, inputs, None], sums[:, inputs + 1 :]
+        gradient[0] = precisions * first - pulls * count
+        gradient[1] = precisions * second - pulls * (2 * first - centres * count)
         return float(np.vdot(errors, errors)) / errors.size
 
 

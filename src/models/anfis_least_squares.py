@@ -2,15 +2,18 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..errors import CytolabError
 from .anfis import ANFIS
 from .course import Rows
+from .problem import clearly_better
 from .scaling import row_chunks
 
 MOST_MATRIX_BYTES = 2**29  # solving holds about four matrices of this size
+SINGULAR = "the least squares of the consequents is singular; raise model.ridge"
 _LARGEST_VARIANCE = 1e9
 
 
@@ -52,13 +55,6 @@ class Design:
             )
 
 
-def solve_positive(system: Tensor, right: Tensor) -> Tensor:
-    factor, failed = torch.linalg.cholesky_ex(system)
-    if failed:
-        raise CytolabError("the least squares of the consequents is singular; raise model.ridge")
-    return torch.cholesky_solve(right, factor)
-
-
 class BatchLeastSquares:
     """Normal equations summed over chunks of rows, or their dual where there are fewer rows than unknowns."""
 
@@ -79,7 +75,10 @@ class BatchLeastSquares:
     def solve(self, ridge: float) -> Tensor:
         system = self.gram.clone()
         system.diagonal().add_(ridge)
-        solution = solve_positive(system, self.moments)
+        factor, failed = torch.linalg.cholesky_ex(system)
+        if failed:
+            raise CytolabError(SINGULAR)
+        solution = torch.cholesky_solve(self.moments, factor)
         return solution if self.wide is None else self.wide.T @ solution
 
     def choose_ridge(self, ridges: list[float]) -> tuple[float, float]:
@@ -128,7 +127,7 @@ def discriminant(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """The matrix and offset that turn least-squares class scores into logits, by linear discriminant analysis.
 
     The largest raw score is a poor guide: it is no probability, and a class that lies between two others seldom has it
-    (Hastie, Tibshirani and Buja 1994). Only as many discriminant directions are kept as classify these rows best.
+    (Hastie, Tibshirani and Buja 1994). Discriminant directions that add nothing but noise are dropped.
     """
     classes = scores.shape[1]
     scores = scores.double()
@@ -145,7 +144,8 @@ def discriminant(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     logits, hits = priors.log().repeat(len(scores), 1), []
     for place, centre in list(zip(places.T, centres.T, strict=True))[:-1]:
         logits.addr_(place, centre).sub_(centre.square() / 2)
-        hits.append(int((logits.max(1).indices == labels).sum()))
-    rank = hits.index(max(hits)) + 1
+        hits.append((logits.max(1).indices == labels).numpy())
+    best = max(hits, key=np.count_nonzero)
+    rank = next(at for at, each in enumerate(hits, 1) if not clearly_better(best, each))
     matrix, offset = directions[:, :rank] @ centres[:, :rank].T, priors.log() - centres[:, :rank].square().sum(1) / 2
     return matrix, offset - middle @ matrix

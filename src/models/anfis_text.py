@@ -27,14 +27,14 @@ class RuleBook:
         self.network, self.layer, self.scaler = network, network.layer, network.scaler
         self.names = network.input_names
         self.used = (self.layer.premises >= 0) & (self.scaler.gain > 0)
-        self.centres = self.layer.centres.detach()
+        # Training may push a centre beyond all data, even to a negative area; the term then peaks at the data's edge.
+        self.centres = self.layer.centres.detach().clamp(*network.span)
         self.raw_centres = self.scaler.inverse(self.centres)
         terms = self.layer.premises.clamp(min=0)
         self.prototypes = self.centres.gather(0, terms) * self.used
+        widths = self.layer.log_widths.detach().exp().gather(0, terms)
         # A condition tells much where the rule lies far from the others, measured in its own width.
-        self.telling = (self.prototypes - self.prototypes.mean(0)).abs() / self.layer.log_widths.detach().exp().gather(
-            0, terms
-        )
+        self.telling = (self.prototypes - self.prototypes.mean(0)).abs() / widths
 
     @torch.no_grad()
     def lines(self, full: bool) -> list[str]:

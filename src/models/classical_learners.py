@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from .classical import LinearNetwork, NeighboursNetwork, SVMNetwork
 from .clusterer import require, require_count
 from .course import Rows
-from .problem import SCORE_TO_LOGIT, Problem, RowLearner, require_number
+from .problem import SCORE_TO_LOGIT, Problem, RowLearner, clearly_better, require_number
 
 _SEARCH_ROWS = 3000
 
@@ -46,13 +46,9 @@ def _search_parts(train: Rows, validation: Rows | None, seed: int) -> tuple[Rows
 
 
 def _best(hits: dict[tuple, np.ndarray]) -> tuple:
-    """The first setting, unless another is better on the same rows by more than the standard error of the gain.
-
-    On a hundred rows, the highest score of a dozen settings is mostly luck.
-    """
+    """The first setting, unless another is clearly better: on a hundred rows, the top score is mostly luck."""
     usual, best = next(iter(hits)), max(hits, key=lambda setting: hits[setting].sum())
-    gain = hits[best].sum() - hits[usual].sum()
-    return best if gain > np.sqrt((hits[best] != hits[usual]).sum()) else usual
+    return best if clearly_better(hits[best], hits[usual]) else usual
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A training run that advances an epoch at a time, in a plain loop or under Lightning."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -70,16 +71,15 @@ class Course(nn.Module):
         self.train_losses.append(losses["train_loss"])
         if self.validation is not None:
             losses["val_loss"] = self.mean_loss(self.candidate, self.validation)
-        if not np.isfinite(list(losses.values())).all():
+        if not all(map(math.isfinite, losses.values())):
             raise CytolabError(f"training diverged in epoch {self.epoch}; lower the model's step or learning rate")
         self.judge(losses.get("val_loss", losses["train_loss"]))
         return losses
 
-    @torch.no_grad()
     def judge(self, loss: float) -> None:
         if loss < self.best_loss:
             self.best_loss, self.best_epoch = loss, self.epoch
-            self.best.copy_(parameters_to_vector(self.candidate.parameters()))
+            torch.cat([weights.detach().view(-1) for weights in self.candidate.parameters()], out=self.best)
 
     @torch.no_grad()
     def keep_best(self) -> Any:
