@@ -37,7 +37,7 @@ class UNet(nn.Module, Saveable):
             _layer(width + below, width, 3) for width, below in zip(_WIDTHS, (*_WIDTHS[1:], 1), strict=True)
         )
         self.head = nn.Conv2d(_WIDTHS[0], 2, 3, padding=1)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> Tensor:
         pixels = images.permute(0, 3, 1, 2).float()

@@ -1,6 +1,5 @@
 """Teaching a U-Net to outline cells."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +21,8 @@ from ..models.unet import UNet
 from ..parallel import parallel_map
 from ..segmentation.cell_unet import TrainedOutliner
 from ..segmentation.cell_view import resize
+
+_IMAGES_SHOWN = 4800  # enough for the pretrained encoder to settle, whatever the size of the data
 
 
 @dataclass
@@ -46,7 +47,7 @@ class UNetLearner:
         torch.manual_seed(seed)
         network = self.network()
         plan = EpochPlan(np.zeros(len(train), int), self.batch_size, balance=0, seed=seed)
-        epochs = max(1, round(self.duration * min(max(350 / math.sqrt(len(train)), 5), 40)))
+        epochs = max(1, round(self.duration * min(max(_IMAGES_SHOWN / len(train), 5), 40)))
         fit(
             UNetModule(network, self.lr),
             _loader(examples, augment, plan),
