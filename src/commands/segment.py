@@ -21,6 +21,7 @@ from .settings import build_model, load_splits, plain, run_path
 
 _WORKFLOW = f"{__name__}.run_on_data_set"
 _MOST_PRINTED = 10
+_FLAGS = ("converged", "trained_on")
 
 
 def run(cfg: DictConfig) -> None:
@@ -77,7 +78,7 @@ def run_on_data_set(cfg: DictConfig) -> float:
         validation = table if len(splits) > 1 else table[table["part"] == "validation"]
         ranked_by = [column for column in RANKED_BY if column in table]
         score = float(validation[ranked_by].astype(float).mean(axis=1).mean())
-        metrics = _means(test) if len(test) else {}
+        metrics: dict[str, Any] = _means(test) if len(test) else {}
         metrics |= {"validation_score": score, "validation": _means(validation), "ranked_by": ranked_by}
         run_folder.finish(folder, metrics | {"notes": samples.notes, "skipped": samples.skipped})
     _print_summary(table, by="part")
@@ -86,6 +87,8 @@ def run_on_data_set(cfg: DictConfig) -> float:
 
 
 def _segmenters(cfg: DictConfig) -> dict[str, Segmenter]:
+    if cfg.run and cfg.model.name != "fcm":
+        raise CytolabError(f"run and model each name the segmenter; leave model out, or write compare={cfg.model.name}")
     others = [cfg.compare] if isinstance(cfg.compare, str) else list(cfg.compare or [])
     models = [compose("segment", [f"model={name}", f"seed={cfg.seed}"], complete=False).model for name in others]
     for model in models:
@@ -161,8 +164,10 @@ def _print_summary(table: pd.DataFrame, by: str = "model") -> None:
     for name, rows in table.groupby(by, sort=False):
         means = _means(rows)
         count, _ = means.pop("images"), means.pop("problems")
-        figures = ", ".join(f"{key} {value:.4g}" for key, value in means.items() if key != "converged")
+        figures = ", ".join(f"{key} {value:.4g}" for key, value in means.items() if key not in _FLAGS)
         print(f"{name}: {count:,} image{'s' * (count != 1)}" + f"; mean {figures}" * bool(figures))
+        if means.get("trained_on"):
+            print(f"  It was trained on {rows['trained_on'].sum():,} of them, so its scores are too high.")
         if means.get("converged", 1) < 1:
             print(f"  {(rows['converged'] == 0).sum():,} had not converged; raise model.max_iter")
     troubled = table[table["problem"] != ""]

@@ -25,7 +25,7 @@ def as_tensor(values: Any, device: str | torch.device | None = None) -> Tensor:
     return values.detach().to(device)
 
 
-def require(holds: bool, name: str, value: object, wanted: str) -> None:
+def require(holds: bool | np.bool, name: str, value: object, wanted: str) -> None:
     if not holds:
         raise CytolabError(f"{name} is {value!r}; set it to {wanted}")
 
@@ -68,7 +68,7 @@ class Clusterer(Saveable):
     @property
     def settings(self) -> dict[str, Any]:  # type: ignore[override]
         """Without the device, so that a model saved on a GPU loads anywhere."""
-        params = self.get_params() | {"device": None}
+        params: dict[str, Any] = self.get_params() | {"device": None}
         return {name: value.tolist() if hasattr(value, "tolist") else value for name, value in params.items()}
 
     def __repr__(self) -> str:

@@ -1,5 +1,6 @@
 """Reducing pixels to their distinct values, of which even a large image has few."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -67,7 +68,7 @@ def distinct_rows(rows: Tensor, weights: Tensor | None = None) -> Distinct:
             if (found := grey_levels(column)) is None:
                 break
             columns.append(found)
-    span = torch.Size(len(levels) for levels, _ in columns).numel()
+    span = math.prod(len(levels) for levels, _ in columns)
     if len(columns) < rows.shape[1] or span >= 2**63:
         return Distinct(computable(rows), torch.ones(len(rows), device=rows.device) if weights is None else weights)
     if len(columns) == 1:
@@ -80,7 +81,7 @@ def distinct_rows(rows: Tensor, weights: Tensor | None = None) -> Distinct:
     for levels, codes in columns:
         keys.mul_(len(levels)).add_(codes)
     keys, places = keys.unique(return_inverse=True)
-    values = []
+    values: list[Tensor] = []
     for levels, _ in reversed(columns):
         rest = keys.div(len(levels), rounding_mode="trunc")
         values.insert(0, computable(levels).index_select(0, keys - rest * len(levels)))

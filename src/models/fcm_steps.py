@@ -86,7 +86,7 @@ def standardise(points: Tensor, weights: Tensor, dtype: torch.dtype) -> tuple[Cl
     """The cloud, and the B×1×d origin and B×1×1 spread that take its centres back to the points' units."""
     shares = (weights.double() / weights.sum(1, keepdim=True, dtype=torch.float64))[:, None]
     # Subtracting one of the points first is exact enough to keep small differences between large values.
-    anchor = points.take_along_dim(weights.argmax(1)[:, None, None], 1)
+    anchor = points.take_along_dim(shares.argmax(2, keepdim=True), 1)
     anchor = anchor if anchor.dtype == torch.float64 else anchor.to(dtype)
     moved = (points - anchor).mT
     reach = torch.maximum(moved.amax((1, 2), keepdim=True), -moved.amin((1, 2), keepdim=True))

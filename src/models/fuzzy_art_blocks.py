@@ -170,7 +170,8 @@ class _ImprovedBlock(_Block):
             ):
                 break
             earlier = least
-        drift = len(runs) * max(run.sum().item() for run in least.split([lengths[0] - 1, *lengths[1:]]) if len(run))
+        steps.index_fill_(1, starts, 0).abs_()
+        drift = max(step.sum().item() for step, _ in moving)
         doubtful = (self.safe_drift[: runs.shape[1] - self.count] <= int(drift * self.unit)).nonzero()[:, 0]
         return path, torch.cartesian_prod(torch.arange(self.count, device=runs.device), doubtful).T
 

@@ -4,7 +4,10 @@ Only pixels outside every box are presented one at a time; a photograph has a fe
 that held them at their turn, which needs only comparisons of their grey levels.
 """
 
+import sys
+from collections.abc import Iterator
 from functools import reduce
+from itertools import islice, repeat
 
 import numpy as np
 import torch
@@ -13,7 +16,7 @@ from torch import Tensor
 from .distinct import grey_levels
 from .fuzzy_art_rules import Categories, Samples
 
-_USUAL_CHANGES, _MOST_CHANGES = 40, 250  # in a block; a pixel's turn among them has to fit a byte
+_USUAL_CHANGES, _MOST_CHANGES = 100, 250  # in a block; a pixel's turn among them has to fit a byte
 _MOST_PAIRS = 2**19
 
 
@@ -49,44 +52,59 @@ def _inside_always_wins(categories: Categories, levels: np.ndarray) -> bool:
 
 def _learn_block(categories: Categories, block: Tensor, levels: np.ndarray) -> tuple[Tensor, int]:
     """The labels of d×n pixels, or of the first of them, and how many changed a box."""
-    boxes, owners = [categories.weights.copy()], list(range(categories.count))
+    boxes, owners = categories.weights.copy(), list(range(categories.count))
     if owners:
-        turns = _misses(block, *_edges(boxes[0], levels, block)).amin(0).nonzero()[:, 0]
+        turns = _misses(block, *_edges(boxes, levels, block)).amin(0).nonzero()[:, 0]
     else:
         turns = torch.arange(block.shape[1], device=block.device)
-    values = levels[block[:, turns].cpu().numpy()]
-    waiting = np.concatenate([values, 1 - values, turns.cpu().numpy()[None]])  # the last row is the pixel's turn
+    values = np.abs(levels[block[:, turns].T.cpu().numpy()])  # −0 would upset `_present`
+    changes = list(islice(_present(categories, np.hstack([values, 1 - values]), turns.tolist()), _MOST_CHANGES))
+    if len(changes) == _MOST_CHANGES:
+        block = block[:, : changes[-1][0] + 1]
 
     # Each change retires one version of a box and starts another. A version lasts from `born` to `last` changes.
-    born, last, current = [0] * len(owners), [_MOST_CHANGES] * len(owners), dict(enumerate(owners))
-    changed_at: list[int] = []
-    while waiting.size and len(changed_at) < _MOST_CHANGES:
-        winner = categories.learn(waiting[:-1, 0])
-        box = categories.weights[:, winner, None].copy()
+    born, last, current = [0] * len(owners), [_MOST_CHANGES] * (len(owners) + len(changes)), dict(enumerate(owners))
+    for number, (_, winner, _) in enumerate(changes):
         if winner in current:
-            last[current[winner]] = len(changed_at)
+            last[current[winner]] = number
         current[winner] = len(owners)
-        changed_at.append(int(waiting[-1, 0]))
-        boxes.append(box)
         owners.append(winner)
-        born.append(len(changed_at))
-        last.append(_MOST_CHANGES)
-        waiting = waiting.compress(np.logical_or.reduce(waiting[:-1] < box), axis=1)
-    block = block[:, : int(waiting[-1, 0])] if waiting.size else block
+        born.append(number + 1)
 
     # A pixel that changed a box is in that box's new version and in no other, so it needs no case of its own.
-    versions = np.concatenate(boxes, axis=1)
+    versions = np.hstack([boxes, np.frombuffer(b"".join(box for *_, box in changes)).reshape(-1, len(boxes)).T])
     size = versions.cumsum(0)[-1]
     ranked = np.lexsort((owners, -size / (categories.rules.alpha + size)))
-    spans = np.diff([0, *changed_at, block.shape[1]])
+    spans = np.diff([0, *(turn for turn, *_ in changes), block.shape[1]])
     changes_before = torch.from_numpy(np.arange(len(spans)).repeat(spans)).to(block)
     low, high = _edges(versions[:, ranked], levels, block)
     first, final = torch.from_numpy(np.array([born, last])[:, None, ranked, None]).to(block)
     misses = _misses(torch.cat([block, changes_before[None]]), torch.cat([low, first]), torch.cat([high, final]))
-    kind = torch.uint8 if len(ranked) < 128 else torch.int32
+    kind = torch.uint8 if len(ranked) < 128 else torch.int16 if len(ranked) < 2**14 else torch.int32
     ranks = torch.arange(len(ranked), dtype=kind, device=block.device)[:, None]
     best = misses.clamp_max_(1).to(kind).mul_(len(ranked)).add_(ranks).amin(0)
-    return torch.from_numpy(np.array(owners)[ranked]).to(block.device).index_select(0, best.int()), len(changed_at)
+    return torch.from_numpy(np.array(owners)[ranked]).to(block.device).index_select(0, best.int()), len(changes)
+
+
+def _present(categories: Categories, pixels: np.ndarray, turns: list[int]) -> Iterator[tuple[int, int, bytes]]:
+    """Learns each of n×2d coded pixels that no box has grown to hold meanwhile. Yields its turn, winner and new box.
+
+    Floats from 0 up are in the order of their bits. So with a pixel's sign bits set, one subtraction of long integers
+    compares all its values with a box's: a sign bit survives where the pixel's value is not the lower.
+    """
+    signs = int.from_bytes(np.full(pixels.shape[1], -0.0).tobytes(), sys.byteorder)
+    signed = np.negative(pixels, order="C").view(f"V{8 * pixels.shape[1]}")[:, 0].tolist()
+    grown: dict[int, int] = {}
+    for place, bits in enumerate(map(int.from_bytes, signed, repeat(sys.byteorder))):
+        for box in reversed(grown.values()):
+            if (bits - box) & signs == signs:
+                break
+        else:
+            winner = categories.learn(pixels[place])
+            weights = categories.weights[:, winner].tobytes()
+            grown.pop(winner, None)  # so that it comes first, as the next pixel is likely to be in it
+            grown[winner] = int.from_bytes(weights, sys.byteorder)
+            yield turns[place], winner, weights
 
 
 def _edges(boxes: np.ndarray, levels: np.ndarray, like: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,7 @@ Samples and weights are complement-coded columns of float64. Sums run in the ord
 import math
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -95,15 +96,15 @@ class Categories:
     def learn(self, sample: np.ndarray) -> int:
         """Presents one sample, and gives the category that learnt it."""
         overlap = np.add.reduce(np.minimum(self._weights, sample[:, None]))
-        choice = overlap / self._divisors
-        choice[overlap < self.least_overlap] = -1
+        # The sign that a failed vigilance test gives puts a category behind all that pass.
+        choice = np.copysign(overlap / self._divisors, overlap - self.least_overlap)
         winner = int(choice.argmax())
-        if winner >= self.count or choice[winner] < 0:
+        if winner >= self.count or overlap[winner] < self.least_overlap:
             winner, weight = self._add(), sample
         else:
             weight = self._moved(self._weights[:, winner], sample)
         self._weights[:, winner] = weight
-        self._divisors[winner] = self.rules.alpha + np.add.accumulate(weight)[-1]
+        self._divisors[winner] = self.rules.alpha + reduce(add, weight.tolist())
         return winner
 
     def _moved(self, weight: np.ndarray, sample: np.ndarray) -> Any:

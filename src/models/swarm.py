@@ -48,17 +48,18 @@ class Swarm(Saveable):
 
         Every set uses the same random numbers, so its result does not depend on the batch around it.
         """
-        cloud = cloud.thinned(SCORED_POINTS)
-        cloud = Cloud(cloud.lifted.float(), cloud.shares.float())
         size, features, device = self.population, cloud.points.shape[1], cloud.points.device
 
         def uniform(*shape: int) -> Tensor:
-            return torch.rand(shape, generator=random).to(cloud.points)
+            return torch.rand(shape, generator=random).to(device)
 
-        real = cloud.shares > 0
-        low = cloud.points.where(real, torch.inf).amin(2)[:, None, None]
-        high = cloud.points.where(real, -torch.inf).amax(2)[:, None, None]
-        x = cloud.at(cloud.draw(cloud.shares[:, 0], uniform(size * clusters))).unflatten(1, (size, clusters))
+        # Not by weight: on a film that is half black, most centres would coincide, and FCM never parts those.
+        places = cloud.draw(cloud.shares[:, 0] > 0, uniform(size * clusters))
+        x = cloud.at(places).unflatten(1, (size, clusters)).float()
+        cloud = cloud.thinned(SCORED_POINTS)
+        cloud = Cloud(cloud.lifted.float(), cloud.shares.float())
+        low = cloud.points.where(cloud.shares > 0, torch.inf).amin(2)[:, None, None]
+        high = cloud.points.where(cloud.shares > 0, -torch.inf).amax(2)[:, None, None]
         # Blending two particles makes sense only if their centres are in the same order.
         x = x.take_along_dim(x.sum(3, keepdim=True).argsort(dim=2, stable=True), 2)
         velocity, own_best, own_cost = torch.zeros_like(x), x, cloud.objective(x, m)

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from ..data.images import read_pixels
+from ..data.checking import pixel_digest
+from ..data.images import read_pixels, to_rgb8
 from ..errors import CytolabError
 from ..parallel import parallel_map, usable_cores
 from .base import Segmentation, Segmenter
@@ -48,7 +49,7 @@ class Job:
             raise CytolabError(f"foreground is {self.foreground}; set it to brightest or darkest")
 
     def run(self, items: Sequence[Item]) -> pd.DataFrame:
-        """A row for each image and segmenter. Where bad input left no result, `failed` is true and `problem` says why."""
+        """A row for each image and segmenter. `failed` marks those that bad input left without a result."""
         stems = dict(zip((item.name for item in items), output_stems([item.name for item in items]), strict=True))
         size = max(1, min(_BATCH_FILES, len(items) // (4 * usable_cores())))
         groups = [items[start : start + size] for start in range(0, len(items), size)]
@@ -111,11 +112,14 @@ class Job:
         truth = Truth.read(item.truth, image.shape, cells=segmenter.outlines_cells, mass=item.mark is not None)
         if truth.kind == "object" and item.mark is None:
             labels = extreme_cluster(image, labels, self.foreground, first=int(getattr(segmenter, "mammogram", False)))
-        return truth.score(np.zeros_like(labels) if found.problem else labels), truth.masks[0]
+        scores = truth.score(np.zeros_like(labels) if found.problem else labels)
+        if hasattr(segmenter, "trained_on"):
+            scores["trained_on"] = int(pixel_digest(to_rgb8(image)) in segmenter.trained_on)
+        return scores, truth.masks[0]
 
 
 def output_stems(names: Sequence[str]) -> list[str]:
-    """Each image's stem. Where those clash, even by letter case, its folders, its suffix and then a number are added."""
+    """Each image's stem. Where stems clash, even by case, the folders, the suffix and then a number are added."""
     paths = [PurePosixPath(name) for name in names]
     forms = [(path.stem, "__".join([*path.parent.parts, path.stem]), "__".join(path.parts)) for path in paths]
     # DICOM files are often named by a dotted number, all of which is the name.

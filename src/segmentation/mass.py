@@ -1,8 +1,8 @@
 """One mass outline, from a box round the mass or a point in it.
 
-The tissue near the mark is levelled and faded with distance, after Kupinski and Giger (1998), so that the mass is
-its brightest part even where it touches other dense tissue. The segmenter divides that, and of the regions that its
-brightest clusters make together, the one that stands out most clearly is the mass.
+The tissue near the mark is levelled and faded with distance, so that the mass is its brightest part even where it
+touches other dense tissue. The segmenter divides that, and of the regions that its brightest clusters make together,
+the one that stands out most clearly is the mass.
 """
 
 from dataclasses import dataclass, replace
@@ -23,6 +23,7 @@ _POINT_BOXES = np.geomspace(0.06, 0.4, 7)  # the widths to try round a point, as
 _AXIS = (np.arange(SIDE, dtype=np.float32) + 0.5) / SIDE * 2 - 1
 _X, _Y = np.meshgrid(_AXIS, _AXIS)
 _RADIUS = np.hypot(_X, _Y)
+_RIM = _RADIUS > 0.75
 
 Box = tuple[int, int, int, int]
 
@@ -83,7 +84,7 @@ def _levelled(film: np.ndarray, box: Box) -> np.ndarray:
     darkest = float(film[::8, ::8].min())
     view = cv2.resize(np.pad(crop - darkest, margins), (SIDE, SIDE), interpolation=cv2.INTER_AREA)
     tissue = cv2.erode((view > 0.1 * np.median(view[_RADIUS < 0.3])).view(np.uint8), np.ones((3, 3), np.uint8)) > 0
-    rim = tissue & (_RADIUS > 0.75)
+    rim = tissue & _RIM
     if rim.sum() < SIDE:  # a bright object on a dark ground
         rim = tissue = np.ones_like(rim)
     terms = np.stack([np.ones_like(_X), _X, _Y], axis=2)
@@ -114,9 +115,9 @@ def _central_regions(shown: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
 
 
 def _clarity(view: np.ndarray, faded: np.ndarray, region: np.ndarray) -> float:
-    """Otsu's between-class variance in the faded view, squared, times the real contrast against the tissue round it."""
+    """Otsu's between-class variance in the faded view, squared, times the real contrast over the rim's texture."""
     inside, ring = region > 0, cv2.dilate(region, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7))) > region
     if not ring.any():
         return -np.inf
     separation = inside.var() * (faded[inside].mean() - faded[~inside].mean()) ** 2
-    return float(separation**2 * (view[inside].mean() - view[ring].mean()) / (view[~inside].std() + 1e-6))
+    return float(separation**2 * (view[inside].mean() - view[ring].mean()) / (view[_RIM].std() + 1e-6))
