@@ -24,7 +24,7 @@ from cytolab.training.unet_folds import SCORES, score_outlines
 from .harness import data_folder, run_cytolab
 
 HERLEV = "herlev/smear2005.zip"
-# The untrained methods' constants were set on every second image by name, from the first.
+# The constants of `cell` were set on every second image by name, from the first.
 PARTS = {"all": slice(None), "not tuned on": slice(1, None, 2)}
 
 
@@ -58,8 +58,7 @@ def fields() -> pd.DataFrame:
         own = boxes[boxes.index == path.name].to_numpy()
         inside = ((own[:, :2] <= centres) & (centres <= own[:, 2:])).all(axis=2)
         counts.append((inside[linear_sum_assignment(inside, maximize=True)].sum(), len(centres), len(own)))
-    totals = [(part, *np.sum(counts[places], axis=0)) for part, places in PARTS.items()]
-    table = pd.DataFrame(totals, columns=["fields", "right", "found", "cells"])
+    table = pd.DataFrame([np.sum(counts, axis=0)], columns=["right", "found", "cells"])
     return table.assign(recall=table["right"] / table["cells"], precision=table["right"] / table["found"])
 
 

@@ -36,9 +36,10 @@ class TrainedOutliner(Segmenter, saving.Saveable):
     def _outline(self, rgb: np.ndarray) -> Segmentation:
         square = torch.from_numpy(resize(rgb, (self.networks[0].size,) * 2))
         views = torch.stack([square, square.flip(0, 1)])
-        upright, turned = torch.stack([network(views) for network in self.networks]).sum(0)
-        cell, nucleus = (resize(logits.contiguous().numpy(), rgb.shape) > 0 for logits in upright + turned.flip(1, 2))
-        cell = _main_part(cell | nucleus, nucleus)
+        upright, turned = torch.stack([network(views) for network in self.networks]).mean(0)
+        in_cell, in_nucleus = (resize(m.contiguous().numpy(), rgb.shape) for m in (upright + turned.flip(1, 2)) / 2)
+        nucleus = _surest_parts(in_nucleus)
+        cell = _main_part((in_cell > 0) | nucleus, nucleus)
         return cell_labels(cell, nucleus & cell)
 
 
@@ -55,6 +56,12 @@ def load_outliner(run: Path | str, key: str = "segmenter") -> TrainedOutliner:
         [network for fold in folds for network in fold.networks],
         sorted({digest for fold in folds for digest in fold.trained_on}),
     )
+
+
+def _surest_parts(logits: np.ndarray) -> np.ndarray:
+    """Leaves out specks that are far less sure than the nucleus, as one would stretch its diameter."""
+    parts, areas = parts_of(logits > 0)
+    return ((np.bincount(parts[logits > logits.max() / 3], minlength=len(areas)) > 0) & (areas > 0))[parts]
 
 
 def _main_part(cell: np.ndarray, nucleus: np.ndarray) -> np.ndarray:

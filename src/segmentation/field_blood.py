@@ -49,7 +49,7 @@ def blood_cells(rgb: np.ndarray, density: np.ndarray) -> list[tuple[Blob, np.nda
     nuclei = _joined([piece for piece in pieces if piece.thickness > 0.2 * ruler], 10 * ruler, lobes)
     nuclei = _joined([nucleus for nucleus in nuclei if nucleus.radius > 0.4 * ruler], 4 * ruler, in_one_cytoplasm)
     # What is smaller is a platelet, or a sliver of a cell beyond the field's edge.
-    least = [ruler * (0.8 if _is_cut_off(nucleus, rgb.shape) else 0.55) for nucleus in nuclei]
+    least = [ruler * (0.65 if _is_cut_off(nucleus, rgb.shape) else 0.55) for nucleus in nuclei]
     return [(nucleus, outline(nucleus)) for nucleus, limit in zip(nuclei, least, strict=True) if nucleus.radius > limit]
 
 
@@ -68,7 +68,8 @@ def _chromatin(density: np.ndarray) -> np.ndarray:
 
 def _red_cell_radius(stain: np.ndarray, chromatin: np.ndarray) -> float:
     """Red cells lie in chains and clumps, but these are mostly one cell wide. 0 if there are none."""
-    cells = (stain > 2 * STAINED).view(np.uint8)
+    level = np.clip(0.6 * np.median(stain[stain > STAINED]), STAINED, 2 * STAINED)
+    cells = (stain > level).view(np.uint8)
     for border in cv2.findContours(cells, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]:
         if _is_round(border, 0.5):  # the pale middle of a red cell; glass between cells is jagged
             cv2.drawContours(cells, [border], 0, (1,), cv2.FILLED)

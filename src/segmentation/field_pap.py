@@ -18,7 +18,7 @@ def looks_like_pap(density: np.ndarray) -> bool:
         return False
     red, green, blue = stained.T
     purple = np.median((green - (red + blue) / 2)[green >= np.percentile(green, 98)])
-    return bool(purple < 0.85 and ((red > green) | (blue > 1.3 * green)).mean() > 0.1)
+    return bool(purple < 0.85 and ((red > green) | (blue > 1.8 * green)).mean() > 0.1)
 
 
 def pap_cells(density: np.ndarray) -> list[tuple[Blob, np.ndarray]]:

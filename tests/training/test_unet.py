@@ -13,7 +13,7 @@ from cytolab.data.images import read_rgb
 from cytolab.errors import CytolabError
 from cytolab.features.measuring import Measurer
 from cytolab.models.unet import UNet
-from cytolab.segmentation.cell_unet import TrainedOutliner, load_outliner
+from cytolab.segmentation.cell_unet import TrainedOutliner, _surest_parts, load_outliner
 from cytolab.segmentation.scores import dice
 from cytolab.training.unet import augment
 
@@ -78,6 +78,10 @@ def test_a_bad_or_missing_mask_is_named_before_training(cytolab, unlabelled, tmp
     with pytest.raises(CytolabError, match=r"none for images/3\.png"):
         cytolab("train", *unlabelled)
     assert not (tmp_path / "run").exists()
+
+
+def test_an_unsure_speck_is_dropped_and_a_sure_lobe_kept():
+    assert _surest_parts(np.array([[9.0, 1, -5, 1, -5, 6]])).tolist() == [[True, True, False, False, False, True]]
 
 
 def test_augmentation_moves_a_mask_with_its_image():
