@@ -1,5 +1,6 @@
 """The `cytolab` command: finds the verb, and turns bad input into one line."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -20,6 +21,8 @@ VERBS = {
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a job's log may be ASCII, and a class name Chinese
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         run(sys.argv[1:] if arguments is None else arguments)
     except CytolabError as error:

@@ -17,7 +17,7 @@ _NORMAL_WORDS = {"normal", "nilm", "negative", "benign", "healthy"}
 
 def spelling_key(name: object) -> str:
     """ASC-US, asc_us and ASCUS are one name. CD4+ and CD4- are two, and so are 1.1 and 11."""
-    text = unicodedata.normalize("NFC", str(name)).casefold().strip()
+    text = unicodedata.normalize("NFKC", str(name)).casefold().strip().removesuffix(".")
     return re.sub(r"(?<=\D)[\s_.-]+(?=.)|(?<=.)[\s_.-]+(?=\D)", "", text)
 
 

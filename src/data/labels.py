@@ -14,7 +14,11 @@ from .tables import TABLE_SUFFIXES, read_table, require_columns
 
 # Each column, by the names that people give it, the preferred first. For groups that is the widest unit.
 COLUMN_NAMES = {
-    "image": ("image", "id", "file", "filename", "file_name", "file name", "path", "image_id", "cell_id"),
+    "image": (
+        *("image", "file", "filename", "file_name", "file name", "path", "image_name", "image_path", "image_id"),
+        # Row numbers are here too: as a measurement, they would give away the class of a sorted table.
+        *("id", "cell_id", "sample_id", "name", "index", "no", "no.", "#", "unnamed: 0"),
+    ),
     "label": ("label", "class", "diagnosis", "target"),
     "group": (
         "group",

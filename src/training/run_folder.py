@@ -82,7 +82,7 @@ def claim(folder: Path, settings: dict[str, Any]) -> Iterator[Path]:
                 yield folder
             except CytolabError:
                 # Bad input must not leave a run that refuses the corrected command.
-                if fresh and not any(folder.glob("*/metrics.json")):
+                if fresh and not any(folder.rglob("metrics.json")):
                     shutil.rmtree(folder)
                     if existed:
                         folder.mkdir()

@@ -25,7 +25,7 @@ def test_two_processes_score_each_cell_of_an_odd_test_set_once_in_one_folder(tin
 
 
 def test_sweeps_and_models_that_cannot_spread_name_the_right_way(cytolab, tiny, tmp_path):
-    with pytest.raises(CytolabError, match="sweep cannot use DDP.*cluster=slurm"):
+    with pytest.raises(CytolabError, match=r"sweep cannot use DDP.*cluster=slurm"):
         cytolab("train", "-m", *tiny, *DDP, "seed=0,1", f"output={tmp_path}")
     with pytest.raises(CytolabError, match="cannot be spread over devices"):
         cytolab("train", "model=probe", *DDP, f"output={tmp_path}")
