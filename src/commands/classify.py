@@ -29,7 +29,9 @@ def train(cfg: DictConfig) -> float:
     refuse_leaking_segmenter(cfg, splits)
     samples = next(iter(splits.values()))
     classes = build_data(cfg.data).vocabulary.describe(samples.table["label"].unique())
-    experiment = Experiment(recipe, classes, splits, settings, cfg.test, cfg.report)
+    experiment = Experiment(
+        splits=splits, settings=settings, test=cfg.test, recipe=recipe, classes=classes, report=cfg.report
+    )
     if following:
         experiment.follow(folder)
         return 0.0

@@ -19,7 +19,7 @@ def run(cfg: DictConfig) -> None:
     folders = [Path(str(name)).expanduser() for name in ([cfg.runs] if isinstance(cfg.runs, str | int) else cfg.runs)]
     if missing := [folder for folder in folders if not folder.is_dir()]:
         raise CytolabError(f"{missing[0]} is not a folder; set runs to [DIR,DIR] or to a sweep's folder")
-    shared = Path(os.path.commonpath([folder.resolve().parent for folder in folders] or ["."]))
+    shared = Path(os.path.commonpath([folder.resolve().parent for folder in folders] or [Path()]))
     models: dict[str, list[Tested]] = {}
     for folder in folders:
         name = str(folder.resolve().relative_to(shared))

@@ -14,7 +14,8 @@ from ..evaluation.results import read_split
 from ..inference.classifier import Classifier, load
 from ..inference.running import best_device, keep_freed_memory
 from ..training import run_folder
-from ..training.cross_validation import record_results, record_split
+from ..training.cross_validation import record_results
+from ..training.folds import record_split
 from .classify import print_results
 from .settings import build_data, plain
 
@@ -48,7 +49,7 @@ def run(cfg: DictConfig) -> None:
 
 def _data_set(cfg: DictConfig, source: Path, classifier: Classifier) -> DataSet:
     """The new files, read with the run's own names for classes."""
-    trained = plain(OmegaConf.load(source / "config.yaml").data)  # type: ignore[union-attr]
+    trained = plain(OmegaConf.load(source / "config.yaml").data)
     given = plain(cfg.data)
     trained["merge"] = dict(trained["merge"] or {}) | dict(given.pop("merge") or {})
     trained |= {key: value for key, value in given.items() if value is not None or key == "labels"}

@@ -55,10 +55,8 @@ def _measurer(cfg: DictConfig) -> Measurer:
 
 def _measurer_of_run(cfg: DictConfig) -> Measurer:
     from ..inference.classifier import load
-    from ..inference.inputs import Measurements
 
-    parts = [part for member in load(cfg.run).members for part in member.inputs.parts()]
-    measurer = next((part.measurer for part in parts if isinstance(part, Measurements)), None)
+    measurer = next(iter(load(cfg.run).measurers), None)
     if measurer is None:
         raise CytolabError(f"the model in {cfg.run} does not measure images; leave run out")
     unwanted = [key for key in ("set", "segmenter", "pixel_size") if cfg[key]] + ["stain"] * (cfg.stain != "auto")

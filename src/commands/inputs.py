@@ -48,13 +48,15 @@ def _measurements(cfg: DictConfig, model: DictConfig, train: Samples) -> Inputs:
     if train.values is not None:
         return Columns(train.columns)
     from ..features.measuring import Measurer
+    from ..segmentation.cell import CellOutliner
     from ..segmentation.cell_unet import load_outliner
 
     settings = cfg.features
     if settings.masks == "given" and (bare := train.table["mask"].isna()).any():
         raise CytolabError(f"{train.table['path'][bare.idxmax()]} has no mask; add it, or set features.masks=auto")
     segmenter = load_outliner(settings.segmenter, "features.segmenter") if settings.segmenter else None
-    return Measurements(Measurer(settings.set, settings.masks, segmenter, settings.pixel_size))
+    outliner = segmenter or CellOutliner(settings.stain)
+    return Measurements(Measurer(settings.set, settings.masks, outliner, settings.pixel_size))
 
 
 def _embeddings(cfg: DictConfig, model: DictConfig, train: Samples) -> Inputs:

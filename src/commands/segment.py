@@ -15,6 +15,7 @@ from ..segmentation.job import Item, Job
 from ..segmentation.marks import BOX, POINT, Mark, checked_mark, read_marks
 from ..segmentation.truth import RANKED_BY
 from ..training import run_folder
+from ..training.folds import record_split
 from .composing import compose
 from .outputs import new_folder
 from .settings import build_model, load_splits, plain, run_path
@@ -44,8 +45,6 @@ def run(cfg: DictConfig) -> None:
 
 def run_on_data_set(cfg: DictConfig) -> float:
     """Nothing is learnt, so every image outside the test fold serves for validation."""
-    from ..training.cross_validation import record_split
-
     name, segmenter = cfg.model.name, build_model(cfg.model)
     folder, settings = run_path(cfg), plain(cfg)
     run_folder.check_available(folder, settings)

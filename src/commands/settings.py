@@ -38,7 +38,8 @@ def build_model(model: DictConfig) -> Any:
 def build_data(data: DictConfig) -> DataSet:
     settings = plain(data)
     vocabulary = Vocabulary(**{field.name: settings.pop(field.name) for field in fields(Vocabulary)})
-    settings.pop("feature_set"), settings.pop("pixel_size")
+    for key in ("feature_set", "stain", "pixel_size"):  # these only give features.* its defaults
+        del settings[key]
     return get_class(settings.pop("_target_"))(**settings, vocabulary=vocabulary)
 
 

@@ -98,7 +98,7 @@ def _run_job(swept: list[str], cfg: DictConfig) -> None:
     values = dict(word.lstrip("+").split("=", 1) for word in HydraConfig.get().overrides.task if "=" in word)
     varied = {key.replace("/", "."): values[key].strip("'") for key in swept}
     name = re.sub(r"[^\w.=,-]+", "_", ",".join(f"{key}={value}" for key, value in varied.items()))[-100:]
-    record = {"run": f"{number}-{name}".rstrip("-"), "varied": varied, "score": None, "problem": ""}
+    record: dict[str, Any] = {"run": f"{number}-{name}".rstrip("-"), "varied": varied, "score": None, "problem": ""}
     own = OmegaConf.create(OmegaConf.to_container(cfg))
     assert isinstance(own, DictConfig)
     with open_dict(own):

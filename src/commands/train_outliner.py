@@ -21,7 +21,9 @@ def train(cfg: DictConfig) -> float:
     with run_folder.claim(folder, settings):
         notes = next(iter(splits.values())).notes
         print("".join(f"Note: {note}\n" for note in notes) + f"Run folder: {folder}", flush=True)
-        metrics = OutlineExperiment(learner, splits, settings, trainer, cfg.seed, cfg.test).run(folder)
+        metrics = OutlineExperiment(
+            splits=splits, settings=settings, test=cfg.test, learner=learner, trainer=trainer, seed=cfg.seed
+        ).run(folder)
     if cfg.test:
         print(
             f"Mean Dice on {metrics['cells']:,} test cells: nucleus {metrics['dice_nucleus']:.3f}, "

@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 import xxhash
 from tqdm import tqdm
 
 from ..data.images import read_rgb, to_rgb8
 from ..data.masks import read_cell_mask
 from ..errors import CytolabError
-from ..models.saving import Saveable, pack
+from ..models.saving import Saveable, digest
 from ..parallel import parallel_map
 from ..segmentation.base import Segmenter
 from ..segmentation.cell import CellOutliner
@@ -136,13 +135,7 @@ class Measurer(Saveable):
 
     def _digest(self) -> str:
         """Of the settings, a trained segmenter's weights, and the code."""
-
-        def plain(value: Any) -> Any:
-            if isinstance(value, dict):
-                return [(key, plain(item)) for key, item in value.items()]
-            return xxhash.xxh3_128_hexdigest(value.numpy().tobytes()) if torch.is_tensor(value) else value
-
-        return xxhash.xxh3_128_hexdigest(repr(plain(pack(self))).encode() + _source_code())
+        return xxhash.xxh3_128_hexdigest(digest(self).encode() + _source_code())
 
 
 def _content_key(cell: tuple[Path, Path | None]) -> str:

@@ -28,9 +28,9 @@ class UNet(nn.Module, Saveable):
         except (RuntimeError, IndexError, AssertionError):
             raise _unsuited(backbone) from None
         info = self.encoder.feature_info
-        if info.reduction() != [2, 4, 8, 16]:  # type: ignore[operator, union-attr]
+        if info.reduction() != [2, 4, 8, 16]:
             raise _unsuited(backbone)
-        channels: Sequence[int] = info.channels()  # type: ignore[operator, union-attr]
+        channels: Sequence[int] = info.channels()
         self.skips = nn.ModuleList(_layer(given, width, 1) for given, width in zip(channels, _WIDTHS, strict=True))
         # The deepest layer is told where each place lies, because the wanted cell is the central one.
         self.blocks = nn.ModuleList(

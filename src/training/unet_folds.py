@@ -4,72 +4,45 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from ..data.masks import NUCLEUS, read_cell_mask
 from ..data.samples import Samples
-from ..data.tables import write_table
+from ..data.tables import read_table, write_table
 from ..errors import CytolabError, some_of
 from ..models import saving
 from ..segmentation.base import Segmenter
 from ..segmentation.job import Item, Job
-from . import run_folder
-from .cross_validation import fold_folders, record_split
 from .fitting import Fitter
+from .folds import Folds
 from .unet import UNetLearner
 
 SCORES = ["dice_nucleus", "dice_cell"]
 
 
-@dataclass(frozen=True)
-class OutlineExperiment:
+@dataclass(frozen=True, kw_only=True)
+class OutlineExperiment(Folds):
     learner: UNetLearner
-    splits: dict[int, Samples]
-    settings: dict[str, Any]
     trainer: dict[str, Any]
     seed: int = 0
-    test: bool = True
 
-    def run(self, folder: Path) -> dict[str, Any]:
-        samples = next(iter(self.splits.values()))
-        check_masks(samples)
-        folders = fold_folders(folder, list(self.splits))
-        for fold, at in folders.items():
-            record_split(at, self.splits[fold])
-            if not run_folder.is_finished(at):
-                if at != folder:
-                    run_folder.write_settings(at, self.settings | {"fold": fold})
-                self._run_fold(fold, at)
-        if len(folders) > 1:
-            record_split(folder, samples.having(part="test"))
-            self._pool(folder, folders)
-        return run_folder.read_metrics(folder)
+    def __post_init__(self) -> None:
+        check_masks(next(iter(self.splits.values())))
 
-    def _run_fold(self, fold: int, folder: Path) -> None:
-        samples = self.splits[fold]
-        train, validation, test = (samples.take(samples.table["part"] == p) for p in ("train", "validation", "test"))
-        print(f"Fold {fold}: {len(train):,} train, {len(validation):,} validation, {len(test):,} test", flush=True)
+    def run_fold(self, folder: Path, fold: int) -> dict[str, Any]:
+        train, validation, test = self.parts(fold)
         fitter = Fitter(folder, arguments=self.trainer)
         outliner = self.learner(train, validation, self.seed, fitter)
         saving.save(outliner, folder / "model.pt")
         write_table(pd.DataFrame(fitter.history).assign(fold=fold), folder / "history.csv")
         held_out = score_outlines(outliner, validation)[SCORES].mean()
-        metrics = _record(folder, score_outlines(outliner, test)) if self.test else {}
-        metrics |= {"validation_score": float(held_out.mean()), "validation": held_out.to_dict()}
-        run_folder.finish(folder, metrics | {"notes": samples.notes, "skipped": samples.skipped})
+        tested = _record(folder, score_outlines(outliner, test)) if self.test else {}
+        return tested | {"validation_score": float(held_out.mean()), "validation": held_out.to_dict()}
 
-    def _pool(self, folder: Path, folders: dict[int, Path]) -> None:
-        folds = {fold: run_folder.read_metrics(at) for fold, at in folders.items()}
-        metrics: dict[str, Any] = {}
-        if self.test:
-            tables = (
-                pd.read_csv(at / "metrics.csv", dtype={"image": str}, keep_default_na=False) for at in folders.values()
-            )
-            metrics = _record(folder, pd.concat(tables))
-        metrics["validation_score"] = float(np.mean([own["validation_score"] for own in folds.values()]))
-        metrics["folds"] = {fold: {k: own.get(k) for k in (*SCORES, "validation_score")} for fold, own in folds.items()}
-        run_folder.finish(folder, next(iter(folds.values())) | {"validation": None} | metrics)
+    def pool(self, folder: Path, folders: dict[int, Path], samples: Samples) -> dict[str, Any]:
+        return _record(
+            folder, pd.concat(read_table(at / "metrics.csv", ["image", "problem"]) for at in folders.values())
+        )
 
 
 def check_masks(samples: Samples) -> None:
