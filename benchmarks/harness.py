@@ -8,6 +8,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+# A child's peak memory starts at its parent's, so a small process stands between.
+_WATCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -38,12 +46,9 @@ def fastest(work: Callable[[], object], repeats: int = 3) -> float:
 
 def run_python(*arguments: object) -> tuple[float, float]:
     """Wall seconds and peak memory in GB of a new Python process."""
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"failed: python {' '.join(map(str, arguments))}")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
+    command = [sys.executable, "-S", "-c", _WATCHER, sys.executable, *map(str, arguments)]
+    seconds, kilobytes = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.split()
+    return float(seconds), int(kilobytes) * 1024 / 1e9
 
 
 def run_cytolab(*arguments: object) -> tuple[float, float]:

@@ -25,6 +25,7 @@ features:  # for models on measurements of images
   set: ${data.feature_set}
   masks: auto      # or given: the data's own masks, which new images must then have too
   segmenter: null  # the run folder of a trained segmenter, in place of `cell`
+  stain: ${data.stain}  # for `cell`: pap, giemsa or auto
   pixel_size: ${data.pixel_size}
 
 embeddings:  # for model.inputs=embeddings

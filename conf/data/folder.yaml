@@ -21,4 +21,5 @@ drop: null      # [ASC-H]
 binary: false   # normal against abnormal
 
 feature_set: herlev20
+stain: auto
 pixel_size: null  # µm; by default measurements are in pixels

@@ -19,4 +19,5 @@ aliases:  # the numbers are the published sheet's
 severity: [[normal_superficiel, normal_intermediate, normal_columnar], light_dysplastic, moderate_dysplastic,
            severe_dysplastic, carcinoma_in_situ]
 normal: [normal_superficiel, normal_intermediate, normal_columnar]
+stain: pap
 pixel_size: 0.201

@@ -11,3 +11,4 @@ aliases:
   HSIL: [HGSIL, High-grade squamous intraepithelial lesion, High squamous intraepithelial lesion]
 severity: [Normal, ASCUS, LSIL, HSIL]
 normal: [Normal]
+stain: pap

@@ -93,7 +93,7 @@ def _read_picture(path: Path, palette_indices: bool) -> np.ndarray:
         if file.mode in ("RGB", "RGBA") and tags.get(PLANAR_CONFIGURATION) == 2 and max(tags[BITSPERSAMPLE]) > 8:
             import tifffile  # Pillow and OpenCV both scramble 16-bit colour that is stored plane by plane
 
-            return np.dstack(tifffile.imread(path)[:3])
+            return np.dstack(list(tifffile.imread(path)[:3]))
         deep_colour = file.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in file.tile)
         file.load()
         if deep_colour:

@@ -10,7 +10,7 @@ import pandas as pd
 from ..data.classes import Classes
 from ..errors import CytolabError, some_of
 from .intervals import Bootstrap
-from .metrics import Scorer
+from .metrics import Key, Scorer
 from .results import is_finished, read_metrics, read_predictions, read_split
 from .summary import TITLES, classes_of, shown
 
@@ -41,11 +41,14 @@ def compare(models: dict[str, list[Tested]]) -> pd.DataFrame:
     aligned = {name: [_aligned(repeat, first) for repeat in repeats] for name, repeats in models.items()}
     everyone = [cells for repeats in aligned.values() for cells in repeats]
     bootstrap = Bootstrap(min((cells["group"] for cells in everyone), key=pd.Series.nunique))
-    rows, reference = [], {}
+    rows = []
+    reference: dict[Key, np.ndarray] = {}
     for name, repeats in aligned.items():
         scorers = [Scorer(cells, models[name][0].classes) for cells in repeats]
         each = [bootstrap.figures(scorer) for scorer in scorers]
-        figures = {key: np.mean([own[key] for own in each], axis=0) for key in each[0] if key in TITLES}
+        figures: dict[Key, np.ndarray] = {
+            key: np.mean([own[key] for own in each], axis=0) for key in each[0] if key in TITLES
+        }
         intervals = bootstrap.intervals(scorers[0], figures)
         reference = reference or figures
         for key in (key for key in TITLES if key in figures):

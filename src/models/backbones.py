@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import timm
 from torch import nn
@@ -27,14 +27,14 @@ def resolve(name: str) -> tuple[str, dict[str, Any]]:
     return name, {}
 
 
-def create(name: str, size: int, arguments: dict[str, Any], weights: bool | str = False) -> nn.Module:
+def create(name: str, size: int, arguments: dict[str, Any], weights: bool | str = False) -> Any:
     """A backbone that gives one vector an image. `weights` is a file, or whether to take the hub's."""
     options: dict[str, Any] = {"pretrained": bool(weights), "num_classes": 0, **arguments}
     if file := _weights_file(name, weights):
         options["pretrained_cfg_overlay"] = {"file": file, "custom_load": False}
     try:
         try:
-            return timm.create_model(name, **options | {"img_size": size})
+            return timm.create_model(name, **cast(dict[str, Any], options | {"img_size": size}))
         except TypeError:  # convolutional networks take any size
             return timm.create_model(name, **options)
     except Exception as error:  # the hub's client and the file readers have many errors of their own

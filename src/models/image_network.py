@@ -48,10 +48,10 @@ class ImageNetwork(Network):
         self.backbone: Any = backbones.create(backbone, size, arguments, weights)
         for name in ("mean", "std"):
             self.register_buffer(name, 255 * torch.tensor(self.backbone.pretrained_cfg[name]).view(-1, 1, 1))
-        self.width = getattr(self.backbone, "head_hidden_size", None) or self.backbone.num_features
+        self.width: int = getattr(self.backbone, "head_hidden_size", None) or self.backbone.num_features
         self.head = _head(self.width, n_classes, rules)
         self.frozen: list[nn.Module] = []
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def freeze(self, stages: int) -> None:
         """Edges and colours are the same for cells as for photographs, and their layers are the slowest to train."""
@@ -79,12 +79,14 @@ class ImageNetwork(Network):
 
     def evidence(self, images: Tensor, classes: Tensor) -> Tensor:
         """Grad-CAM: where each image speaks for its class, as N×size×size in [0, 1]."""
-        with torch.no_grad():
-            maps = self.backbone.forward_features(self.normalise(images))
-        with torch.enable_grad():
-            logits = self.head(self.backbone.forward_head(maps.requires_grad_()))
-            (slopes,) = torch.autograd.grad(logits.gather(1, classes[:, None]).sum(), maps)
-        maps = maps.detach()
+        # The last stage sees a small image as 3×3 places, which is too coarse to point at anything.
+        stages = [stage["module"] for stage in self.backbone.feature_info if images.shape[1] >= 6 * stage["reduction"]]
+        seen: list[Tensor] = []
+        stage = self.backbone.get_submodule(stages[-1] if stages else self.backbone.feature_info[0]["module"])
+        with stage.register_forward_hook(lambda module, inputs, output: seen.append(output)), torch.enable_grad():
+            logits = self.head(self.backbone(self.normalise(images).requires_grad_()))
+            (slopes,) = torch.autograd.grad(logits.gather(1, classes[:, None]).sum(), seen[-1])
+        maps = seen[-1].detach()
         if maps.ndim == 3:  # a transformer's tokens; its head may read the class token alone
             tokens = maps[:, getattr(self.backbone, "num_prefix_tokens", 0) :]
             heat = (tokens * slopes.sum(1, keepdim=True)).sum(2).unflatten(1, (round(tokens.shape[1] ** 0.5), -1))
