@@ -33,7 +33,6 @@ embeddings:  # for model.inputs=embeddings
   weights: null  # a local file, in place of the hub's
   backbone_arguments: null
   size: null     # by default as for model=resnet
-  zooms: [1.0]   # an embedding for each; 2.0 shows the middle at twice the size
   views: 1       # flips and turns to average: 1, 2, 4 or 8
 
 hydra:

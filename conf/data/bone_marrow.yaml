@@ -33,4 +33,5 @@ lineages:
   - [LYI, LYT, PLM]
   - [PEB, EBO]
   - [EOS, ABE]
+zoom: 1.4  # these images show the cell amid its neighbours; set 1 for crops that are cut to fit
 feature_set: marrow23

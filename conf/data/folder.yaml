@@ -20,6 +20,7 @@ merge: null     # {SCC:HSIL}
 drop: null      # [ASC-H]
 binary: false   # normal against abnormal
 
+zoom: 1.0  # above 1, networks see only the middle of each image, enlarged
 feature_set: herlev20
 stain: auto
 pixel_size: null  # µm; by default measurements are in pixels

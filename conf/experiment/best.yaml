@@ -5,12 +5,7 @@ defaults:
 
 model:
   name: best
-  members:
-    embeddings:
-      inputs: embeddings
 
 embeddings:
   backbone: vit_small_patch14_dinov2.lvd142m
   size: 112
-  zooms: [1.0]
-  views: 1

@@ -5,7 +5,6 @@ from omegaconf import DictConfig
 from ..models.image_network import ImageNetwork
 from ..storage import cache_folder
 from .classify import member_configs
-from .inputs import input_kinds
 from .settings import build_data, plain
 
 
@@ -14,7 +13,7 @@ def run(cfg: DictConfig) -> None:
 
     print(f"Data: {build_data(cfg.data).locate()}")
     for model in member_configs(cfg).values():
-        uses_embeddings = "backbone" not in model and "embeddings" in input_kinds(model)
+        uses_embeddings = model.get("inputs") == "embeddings"
         source = plain(cfg.embeddings if uses_embeddings else model)
         if source.get("backbone") and source.get("pretrained", True):
             weights = source.get("weights") or True

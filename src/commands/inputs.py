@@ -4,14 +4,15 @@ from omegaconf import DictConfig
 
 from ..data.samples import Samples
 from ..errors import CytolabError
-from ..inference.inputs import Columns, Inputs, Joined, Measurements, Pixels
+from ..inference.inputs import Columns, Inputs, Measurements, Pixels
 from .settings import plain
 
 
 def make_inputs(cfg: DictConfig, model: DictConfig, train: Samples) -> Inputs:
-    kinds = input_kinds(model)
-    parts = [_KINDS[kind](cfg, model, train) for kind in kinds]
-    return parts[0] if len(parts) == 1 else Joined(parts)
+    allowed = ["pixels"] if "backbone" in model else ["measurements", "embeddings"]
+    if model.inputs not in allowed:
+        raise CytolabError(f"model={model.name} cannot take {model.inputs}; set model.inputs to {' or '.join(allowed)}")
+    return _KINDS[model.inputs](cfg, model, train)
 
 
 def refuse_leaking_segmenter(cfg: DictConfig, splits: dict[int, Samples]) -> None:
@@ -29,19 +30,8 @@ def refuse_leaking_segmenter(cfg: DictConfig, splits: dict[int, Samples]) -> Non
             )
 
 
-def input_kinds(model: DictConfig) -> list[str]:
-    kinds = model.get("inputs", "measurements")
-    kinds = [kinds] if isinstance(kinds, str) else list(kinds)
-    allowed = {"pixels"} if "backbone" in model else {"measurements", "embeddings"}
-    if not kinds or not allowed.issuperset(kinds):
-        raise CytolabError(
-            f"model={model.name} cannot take {kinds}; set model.inputs to {' or '.join(sorted(allowed))}"
-        )
-    return kinds
-
-
 def _pixels(cfg: DictConfig, model: DictConfig, train: Samples) -> Inputs:
-    return Pixels.suited_to(train, model.size)
+    return Pixels.suited_to(train, model.size, cfg.data.zoom)
 
 
 def _measurements(cfg: DictConfig, model: DictConfig, train: Samples) -> Inputs:
@@ -63,11 +53,9 @@ def _embeddings(cfg: DictConfig, model: DictConfig, train: Samples) -> Inputs:
     from ..inference.embeddings import Embeddings
 
     settings = cfg.embeddings
-    framings = [Pixels.suited_to(train, settings.size, zoom) for zoom in settings.zooms]
+    pixels = Pixels.suited_to(train, settings.size, cfg.data.zoom)
     weights, arguments = settings.weights or True, settings.backbone_arguments and plain(settings.backbone_arguments)
-    return Embeddings.pretrained(
-        framings, settings.backbone, weights=weights, views=settings.views, arguments=arguments
-    )
+    return Embeddings.pretrained(pixels, settings.backbone, weights=weights, views=settings.views, arguments=arguments)
 
 
 _KINDS = {"pixels": _pixels, "measurements": _measurements, "embeddings": _embeddings}

@@ -1,5 +1,6 @@
 """The `cytolab` command: finds the verb, and turns bad input into one line."""
 
+import gc
 import io
 import os
 import sys
@@ -21,6 +22,8 @@ VERBS = {
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Importing torch makes a million lasting objects, which the collector would walk again and again, and at exit.
+    gc.set_threshold(100_000)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a job's log may be ASCII, and a class name Chinese
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -37,6 +40,8 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(f"Error: {error.strerror}{place}; check the path, its permissions and the free space, and run again")
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        gc.freeze()
 
 
 def run(arguments: list[str]) -> None:

@@ -38,7 +38,7 @@ def build_model(model: DictConfig) -> Any:
 def build_data(data: DictConfig) -> DataSet:
     settings = plain(data)
     vocabulary = Vocabulary(**{field.name: settings.pop(field.name) for field in fields(Vocabulary)})
-    for key in ("feature_set", "stain", "pixel_size"):  # these only give features.* its defaults
+    for key in ("zoom", "feature_set", "stain", "pixel_size"):  # these are for a model's inputs
         del settings[key]
     return get_class(settings.pop("_target_"))(**settings, vocabulary=vocabulary)
 

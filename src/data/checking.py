@@ -23,7 +23,7 @@ def pixel_digest(rgb: np.ndarray) -> str:
 def check_images(samples: Samples, skip_broken: bool, skip_key: str = "data.skip_broken") -> Samples:
     """Adds `digest`, `width` and `height`."""
     paths = samples.table["path"].tolist()
-    inspected = parallel_map(_inspect, paths, chunk=128)
+    inspected = parallel_map(lambda row: _inspect(paths[row]), range(len(paths)), chunk=256)
     found = list(tqdm(inspected, "Checking images", len(paths), leave=False, delay=2, disable=None))
     broken = {
         name: result for name, result in zip(samples.table["image"], found, strict=True) if isinstance(result, str)

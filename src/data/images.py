@@ -1,9 +1,11 @@
 """The one image reader."""
 
+import contextlib
 import warnings
 from pathlib import Path
 
 import numpy as np
+import simplejpeg
 from PIL import Image, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION
 
@@ -26,7 +28,7 @@ def read_pixels(path: Path | str, *, palette_indices: bool = False) -> np.ndarra
 
     `palette_indices` is for label images, whose palette is only a way to show them.
     """
-    path = Path(path)
+    path = path if isinstance(path, Path) else Path(path)
     if path.suffix.lower() in SLIDE_SUFFIXES:
         raise UnreadableImage(f"{path} is a whole-slide file; export fields or cells from it as TIFF or PNG")
     try:
@@ -85,7 +87,20 @@ def _check_extent(path: Path, pixels: int, pages: int) -> None:
         raise UnreadableImage(f"{path} is a stack or slide of {pages} pages; save each wanted page as its own file")
 
 
+def _read_plain_jpeg(path: Path) -> np.ndarray | None:
+    """Pillow's pixels in half its time, which decides how soon a large data set starts. Odd files are left to it."""
+    content = path.read_bytes()
+    with contextlib.suppress(ValueError):
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(content)
+        upright = b"Exif" not in content and b"tiff:Orientation" not in content
+        if colours == "YCbCr" and upright and height * width <= MAX_PIXELS:
+            return simplejpeg.decode_jpeg(content)
+    return None
+
+
 def _read_picture(path: Path, palette_indices: bool) -> np.ndarray:
+    if path.suffix.lower() in (".jpg", ".jpeg") and (plain := _read_plain_jpeg(path)) is not None:
+        return plain
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning), Image.open(path) as file:
         # A camera's MPO file is one JPEG with previews attached.
         _check_extent(path, file.width * file.height, 1 if file.format == "MPO" else getattr(file, "n_frames", 1))

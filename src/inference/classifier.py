@@ -76,8 +76,7 @@ class Classifier(saving.Saveable):
 
     @property
     def measurers(self) -> list["Measurer"]:
-        parts = (part for member in self.members for part in member.inputs.parts())
-        return [part.measurer for part in parts if isinstance(part, Measurements)]
+        return [member.inputs.measurer for member in self.members if isinstance(member.inputs, Measurements)]
 
     def predict(self, source: Path | str | pd.DataFrame) -> pd.DataFrame:
         """A row for each image of a file, folder or zip; or for each row of a table or data frame."""

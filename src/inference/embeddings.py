@@ -1,6 +1,6 @@
 """A frozen backbone's embeddings as inputs. They are cached, so that heads and sweeps take seconds."""
 
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,47 +19,35 @@ _SAVE_EVERY = 512
 
 
 class Embeddings(Inputs):
-    """One embedding for each framing, side by side."""
-
-    def __init__(self, framings: list[Pixels], network: ImageNetwork) -> None:
-        self.settings = {"framings": framings, "network": network}
-        self.framings, self.network = framings, network
-        self.names = [f"embedding {index}" for index in range(network.width * len(framings))]
-        self.caches = False
-        """Only training sets it: new images come once, and should leave nothing behind."""
+    def __init__(self, pixels: Pixels, network: ImageNetwork) -> None:
+        self.settings = {"pixels": pixels, "network": network}
+        self.pixels, self.network = pixels, network
+        self.names = [f"embedding {index}" for index in range(network.width)]
+        self.cache: RowCache | None = None
+        """Only training has one: new images come once, and should leave nothing behind."""
 
     @classmethod
-    def pretrained(cls, framings: list[Pixels], backbone: str, **settings: Any) -> "Embeddings":
-        embeddings = cls(framings, ImageNetwork(backbone, 0, framings[0].frame.size, **settings))
-        embeddings.caches = True
+    def pretrained(cls, pixels: Pixels, backbone: str, **settings: Any) -> "Embeddings":
+        embeddings = cls(pixels, ImageNetwork(backbone, 0, pixels.frame.size, **settings))
+        embeddings.cache = RowCache(cache_folder() / "embeddings" / f"{digest(embeddings.network)}-{digest(pixels)}")
         return embeddings
 
     def encode(self, samples: Samples, device: torch.device) -> Encoded:
         if not len(samples):
             return Encoded.whole(np.empty((0, len(self.names)), np.float32))
-        embed = self._embed_with_cache if self.caches else self._embed
-        return Encoded.whole(np.hstack([embed(samples, pixels, device) for pixels in self.framings]))
-
-    def graph_inputs(self) -> list[GraphInput]:
-        inputs = [graph_input for pixels in self.framings for graph_input in pixels.graph_inputs()]
-        return [GraphInput(own.name, own.example, own.recipe, self.network) for own in inputs]
-
-    @cached_property
-    def _network_digest(self) -> str:
-        return digest(self.network)
-
-    def _embed(self, samples: Samples, pixels: Pixels, device: torch.device) -> np.ndarray:
-        return run_in_batches(self.network, pixels.encode(samples, device).values, device)
-
-    def _embed_with_cache(self, samples: Samples, pixels: Pixels, device: torch.device) -> np.ndarray:
-        cache = RowCache(cache_folder() / "embeddings" / f"{self._network_digest}-{digest(pixels)}")
-        known, keys = cache.read(), samples.table["digest"]
+        if self.cache is None:
+            return Encoded.whole(self._embed(samples, device))
+        known, keys = self.cache.read(), samples.table["digest"]
         new = samples.take([key not in known for key in keys])
         for start in tqdm(range(0, len(new), _SAVE_EVERY), "Embedding cells", leave=False, delay=2, disable=None):
             some = new.take(slice(start, start + _SAVE_EVERY))
-            rows = {
-                key: (row, "") for key, row in zip(some.table["digest"], self._embed(some, pixels, device), strict=True)
-            }
-            cache.add(rows)
+            rows = {key: (row, "") for key, row in zip(some.table["digest"], self._embed(some, device), strict=True)}
+            self.cache.add(rows)
             known |= rows
-        return np.stack([known[key][0] for key in keys])
+        return Encoded.whole(np.stack([known[key][0] for key in keys]))
+
+    def graph_input(self) -> GraphInput:
+        return replace(self.pixels.graph_input(), module=self.network)
+
+    def _embed(self, samples: Samples, device: torch.device) -> np.ndarray:
+        return run_in_batches(self.network, self.pixels.encode(samples, device).values, device)

@@ -20,16 +20,14 @@ class Graph(nn.Module):
         super().__init__()
         self.classifier = classifier
         self.inputs: dict[str, GraphInput] = {}
-        feeds = [member.inputs.graph_inputs() for member in classifier.members]
-        self.places = [[self._place(feed) for feed in own] for own in feeds]
-        self.encoders = nn.ModuleList(nn.ModuleList(feed.module for feed in own) for own in feeds)
-        self.networks = nn.ModuleList(member.network for member in classifier.members)
+        feeds = [member.inputs.graph_input() for member in classifier.members]
+        self.places = [self._place(feed) for feed in feeds]
+        self.members = nn.ModuleList(
+            nn.Sequential(feed.module, member.network) for feed, member in zip(feeds, classifier.members, strict=True)
+        )
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        logits = [
-            network(torch.cat([encode(inputs[place]) for encode, place in zip(encoders, places, strict=True)], dim=1))  # type: ignore[call-overload]
-            for network, encoders, places in zip(self.networks, self.encoders, self.places, strict=True)
-        ]
+        logits = [member(inputs[place]) for member, place in zip(self.members, self.places, strict=True)]
         vote = self.classifier.mean_vote(logits)
         probabilities = self.classifier.probabilities(vote)
         if self.classifier.threshold is None:

@@ -49,11 +49,8 @@ class Inputs(Saveable):
     def encode(self, samples: Samples, device: torch.device) -> Encoded:
         raise NotImplementedError
 
-    def graph_inputs(self) -> list[GraphInput]:
+    def graph_input(self) -> GraphInput:
         raise NotImplementedError
-
-    def parts(self) -> list["Inputs"]:
-        return [self]
 
 
 class Pixels(Inputs):
@@ -70,9 +67,9 @@ class Pixels(Inputs):
     def encode(self, samples: Samples, device: torch.device) -> Encoded:
         return Encoded.whole(PixelStore(samples.table["path"].tolist(), self.frame))
 
-    def graph_inputs(self) -> list[GraphInput]:
+    def graph_input(self) -> GraphInput:
         example = torch.zeros(2, self.frame.size, self.frame.size, 3, dtype=torch.uint8)
-        return [GraphInput("image", example, self.frame.recipe(), nn.Identity())]
+        return GraphInput("image", example, self.frame.recipe(), nn.Identity())
 
 
 class Columns(Inputs):
@@ -84,8 +81,8 @@ class Columns(Inputs):
         assert samples.values is not None
         return Encoded.whole(samples.values[:, [samples.columns.index(name) for name in self.names]])
 
-    def graph_inputs(self) -> list[GraphInput]:
-        return [_feature_input(self.names, "the table's own columns")]
+    def graph_input(self) -> GraphInput:
+        return _feature_input(self.names, "the table's own columns")
 
 
 class Measurements(Inputs):
@@ -100,27 +97,8 @@ class Measurements(Inputs):
         reasons = np.array(problems, object)
         return Encoded(values[reasons == ""], reasons)
 
-    def graph_inputs(self) -> list[GraphInput]:
-        return [_feature_input(self.names, "cytolab features run=RUN input=IMAGES output=CSV")]
-
-
-class Joined(Inputs):
-    """Several kinds of row, side by side."""
-
-    def __init__(self, inputs: list[Inputs]) -> None:
-        self.settings = {"inputs": inputs}
-        self.inputs, self.names = inputs, [name for part in inputs for name in part.names]
-
-    def encode(self, samples: Samples, device: torch.device) -> Encoded:
-        encoded = [part.encode(samples, device) for part in self.inputs]
-        problems = np.max([part.problems for part in encoded], axis=0)
-        return Encoded(np.hstack([part.values[(problems == "")[part.usable]] for part in encoded]), problems)
-
-    def graph_inputs(self) -> list[GraphInput]:
-        return [graph_input for part in self.inputs for graph_input in part.graph_inputs()]
-
-    def parts(self) -> list[Inputs]:
-        return self.inputs
+    def graph_input(self) -> GraphInput:
+        return _feature_input(self.names, "cytolab features run=RUN input=IMAGES output=CSV")
 
 
 def _feature_input(names: list[str], source: str) -> GraphInput:

@@ -34,7 +34,7 @@ class Fitter:
     _fits: int = 0
 
     def __call__(self, module: "LightningModule", train: Any, validation: Any = None, **defaults: Any) -> None:
-        from lightning.pytorch.utilities.exceptions import SIGTERMException
+        from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
         from .checkpoints import KeepProgress
         from .progress import History
@@ -55,6 +55,8 @@ class Fitter:
                 )
             except SIGTERMException:
                 trainer._signal_connector.received_sigterm = True
+            except MisconfigurationException as error:
+                raise _refusal(error) from None
         if trainer.received_sigterm:  # Lightning would exit with 0
             print("Stopped. The same command with the same output continues this run.", file=sys.stderr)
             sys.exit(128 + signal.SIGTERM)
@@ -93,5 +95,9 @@ class Fitter:
         try:
             return Trainer(**arguments)
         except (MisconfigurationException, TypeError, ValueError) as error:
-            cause = " ".join(str(error).split()).rstrip(".")
-            raise CytolabError(f"Lightning refuses the trainer settings ({cause}); correct trainer.*") from None
+            raise _refusal(error) from None
+
+
+def _refusal(error: Exception) -> CytolabError:
+    cause = " ".join(str(error).split()).rstrip(".")
+    return CytolabError(f"Lightning refuses the trainer settings ({cause}); correct trainer.*")

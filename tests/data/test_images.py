@@ -71,6 +71,15 @@ def test_each_lossless_grey_form_reads_the_same(name, tmp_path):
     np.testing.assert_array_equal(read_rgb(tmp_path / name), np.dstack([GREY] * 3))
 
 
+@pytest.mark.parametrize("subsampling", [0, 1, 2])
+def test_a_jpeg_reads_as_its_lossless_copy_and_is_turned_upright(subsampling, tmp_path):
+    Image.fromarray(RGB).save(tmp_path / "a.jpg", subsampling=subsampling)
+    Image.open(tmp_path / "a.jpg").save(tmp_path / "a.png")
+    np.testing.assert_array_equal(read_rgb(tmp_path / "a.jpg"), read_rgb(tmp_path / "a.png"))
+    save_turned(tmp_path / "turned.jpg")
+    assert read_rgb(tmp_path / "turned.jpg").shape == RGB.shape
+
+
 def test_sixteen_bit_colour_keeps_its_depth(tmp_path):
     deep = np.random.default_rng(1).integers(0, 65536, (8, 9, 3), dtype=np.uint16)
     save_with_opencv(tmp_path / "a.png", deep)
