@@ -5,10 +5,16 @@ from typing import Any
 
 _HOMES = {
     "ANFIS": "anfis",
+    "ANFISLearner": "anfis_learner",
+    "BPLearner": "bp_learner",
     "BPNetwork": "bp",
     "FuzzyART": "fuzzy_art",
     "FuzzyCMeans": "fcm",
     "ImageNetwork": "image_network",
+    "KNNLearner": "classical_learners",
+    "LeastSquaresLearner": "classical_learners",
+    "SVMLearner": "classical_learners",
+    "anfis_head": "anfis",
 }
 __all__ = list(_HOMES)
 
