@@ -4,6 +4,7 @@ import gc
 import io
 import os
 import sys
+import textwrap
 from importlib import import_module
 from importlib.resources import files
 
@@ -75,8 +76,8 @@ def help_text(verb: str) -> str:
     lines = ["Train, test and use cell classifiers. Every setting is key=value.", "", *usage, ""]
     if verb in VERBS and verb != "fetch":
         config = (files("cytolab.conf") / f"{verb}.yaml").read_text(encoding="utf-8")
-        own = config.partition("  - _self_\n")[2].partition("\nhydra:")[0] or config
-        lines += ["Settings:", *(f"  {line}" for line in own.strip().splitlines() if not line.startswith("  - ")), ""]
+        own = [block for block in config.strip().split("\n\n") if not block.startswith(("defaults:", "hydra:"))]
+        lines += ["Settings:", textwrap.indent("\n\n".join(own), "  "), ""]
     if verb in ("train", "segment", "fetch") or verb not in VERBS:
         lines += [
             f"{group}: {', '.join(choices(group))}" for group in ("model", "data", "experiment", "search", "trainer")
