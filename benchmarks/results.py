@@ -44,7 +44,9 @@ def results(output: Path, models: list[str]) -> pd.DataFrame:
             if not is_finished(folder):
                 quietly("train", MODELS[model], *settings, "report=false", f"output={folder}")
             metrics = read_metrics(folder)
-            figures = {title: figure(metrics, name).replace("%", "").replace(" to ", "–") for name, title in FIGURES.items()}
+            figures = {
+                title: figure(metrics, name).replace("%", "").replace(" to ", "–") for name, title in FIGURES.items()
+            }
             rows.append({"Data": data, "Model": f"`{model}`", **figures})
     return pd.DataFrame(rows).replace("not defined", "")
 

@@ -11,7 +11,6 @@ from ..data.samples import Samples
 from ..data.sources import match_masks, open_images, open_root
 from ..data.tables import write_table
 from ..errors import CytolabError, some_of
-from ..features import FEATURE_SETS
 from ..features.measuring import Measurer
 from ..segmentation.cell import CellOutliner
 from ..segmentation.cell_unet import load_outliner
@@ -38,7 +37,7 @@ def run(cfg: DictConfig) -> None:
         print(f"Note: {note}")
     if measurer.masks == "auto" and cells["mask"].notna().any():
         print(f"Note: the masks that come with the images were not used; masks={cfg.input} uses them.")
-    unit = next(unit for unit in FEATURE_SETS[measurer.feature_set].units(measurer.pixel_size) if unit)
+    unit = next(unit for unit in measurer.units if unit)
     source = "given" if measurer.masks == "given" else "automatic"
     print(f"Measured {len(cells) - len(failures):,} cells from {source} masks, with areas in {unit}: {output}")
     if failures:

@@ -32,7 +32,7 @@ class Demo(DataSet):
         return cached(f"demo/v1-{self.cells}", lambda folder: write_cells(folder, self.cells))
 
     def read(self, root: Path, labelled: bool) -> Samples:
-        note = f"These cells are generated, not real: the scores say nothing about real data. They lie in {root}"
+        note = "These cells are generated, not real: the scores say nothing about real data."
         return super().read(root, labelled).noting(note)
 
 

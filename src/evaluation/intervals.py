@@ -41,6 +41,8 @@ class Bootstrap:
         value, resampled = values[0], values[1:][np.isfinite(values[1:])]
         if self.groups < 2 or np.isnan(value) or not len(resampled):
             return UNDEFINED
+        if not signed and np.ptp(resampled) < 1e-12:  # a perfect score on these cells is no certainty
+            return UNDEFINED
         ends = np.array([-1, 1]) * _t_quantile(self.groups) * resampled.std() * np.sqrt(self.groups / (self.groups - 1))
         ends = expit(logit(value) + ends / (value * (1 - value))) if not signed and 0 < value < 1 else value + ends
         low, high = np.quantile(resampled, [_TAIL, 1 - _TAIL])

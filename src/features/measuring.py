@@ -56,7 +56,7 @@ class Measurer(Saveable):
             raise CytolabError(f"{type(segmenter).__name__} does not outline cells; use cell or a run of model=unet")
         self.feature_set, self.masks, self.pixel_size = feature_set, masks, pixel_size
         self.segmenter = segmenter or CellOutliner()
-        self.names = FEATURE_SETS[feature_set].names
+        self.names, self.units = FEATURE_SETS[feature_set].names, FEATURE_SETS[feature_set].units(pixel_size)
         self.settings = {"feature_set": feature_set, "masks": masks, "segmenter": segmenter, "pixel_size": pixel_size}
 
     def measure(

@@ -116,6 +116,13 @@ class Classifier(saving.Saveable):
     def probabilities(self, vote: Tensor) -> Tensor:
         return (vote * self.scale + torch.tensor(self.bias)).softmax(1)
 
+    def flags(self, vote: Tensor) -> Tensor:
+        """A cell is cleared only if it is below the threshold and also called normal. NaN is never cleared."""
+        assert self.threshold is not None
+        normal = torch.tensor(self.classes.is_normal).to(vote.dtype)
+        suspicion = (self.probabilities(vote) * (1 - normal)).sum(1)
+        return ~((suspicion < self.threshold) & (normal[vote.argmax(1)] > 0))
+
     def tabulate(self, samples: Samples, vote: Tensor, encoded: list[Encoded]) -> pd.DataFrame:
         """The one table of predictions. A cell that cannot be scored stays in it, flagged for a person to see."""
         unscored = vote.isnan().any(1).numpy()
@@ -124,7 +131,7 @@ class Classifier(saving.Saveable):
         probabilities = self.probabilities(vote.double()).numpy().round(8)
         table = pd.DataFrame(columns | dict(zip(self.classes.probability_columns, probabilities.T, strict=True)))
         if self.threshold is not None:
-            table["flagged"] = self.classes.suspicion(probabilities) >= self.threshold
+            table["flagged"] = self.flags(vote.double()).numpy()
         if self.measurers:
             table["problem"] = np.max([part.problems for part in encoded], axis=0)
         return table

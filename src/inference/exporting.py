@@ -29,11 +29,8 @@ class Graph(nn.Module):
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         logits = [member(inputs[place]) for member, place in zip(self.members, self.places, strict=True)]
         vote = self.classifier.mean_vote(logits)
-        probabilities = self.classifier.probabilities(vote)
-        if self.classifier.threshold is None:
-            return probabilities, vote.argmax(1)
-        suspicion = (probabilities * (1 - torch.tensor(self.classifier.classes.is_normal).float())).sum(1)
-        return probabilities, vote.argmax(1), ~(suspicion < self.classifier.threshold)  # NaN is flagged too
+        answers = self.classifier.probabilities(vote), vote.argmax(1)
+        return answers if self.classifier.threshold is None else (*answers, self.classifier.flags(vote))
 
     def _place(self, feed: GraphInput) -> int:
         for place, known in enumerate(self.inputs.values()):

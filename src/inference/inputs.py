@@ -90,7 +90,9 @@ class Measurements(Inputs):
 
     def __init__(self, measurer: "Measurer") -> None:
         self.settings = {"measurer": measurer}
-        self.measurer, self.names = measurer, list(measurer.names)
+        self.measurer = measurer
+        named = zip(measurer.names, measurer.units, strict=True)
+        self.names = [f"{name} ({unit})" if unit else name for name, unit in named]
 
     def encode(self, samples: Samples, device: torch.device) -> Encoded:
         values, problems = self.measurer.measure(samples.table["path"].tolist(), samples.table["mask"].tolist())
@@ -98,7 +100,7 @@ class Measurements(Inputs):
         return Encoded(values[reasons == ""], reasons)
 
     def graph_input(self) -> GraphInput:
-        return _feature_input(self.names, "cytolab features run=RUN input=IMAGES output=CSV")
+        return _feature_input(list(self.measurer.names), "cytolab features run=RUN input=IMAGES output=CSV")
 
 
 def _feature_input(names: list[str], source: str) -> GraphInput:
