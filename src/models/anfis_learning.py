@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
 import torch
 from scipy.linalg import get_lapack_funcs
+from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn
 
 from ..errors import CytolabError
@@ -116,6 +118,11 @@ class Hybrid(ANFISCourse):
         return SequentialLeastSquares(self.design.unknowns, outputs, 1 / self.lesson.ridge, forgetting).to(self.device)
 
 
+@cache
+def _blas_pools() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
 class SmallHybrid(Hybrid):
     """The same epoch for the usual case, written out in NumPy: torch spends longer on its calls than on the sums."""
 
@@ -140,6 +147,11 @@ class SmallHybrid(Hybrid):
     def learn(self) -> float:
         if self.step.device.type != "cpu":
             return super().learn()
+        # NumPy and SciPy each bring a pool of BLAS threads, and taking turns they make an epoch ten times as slow.
+        with _blas_pools().limit(limits=1):
+            return self._learn_in_numpy()
+
+    def _learn_in_numpy(self) -> float:
         centres, log_widths, _, consequents = (weights.detach().numpy() for weights in self.weights)
         rules, inputs = centres.shape
         gradient = self.gradient.numpy().reshape(2, rules, inputs)
