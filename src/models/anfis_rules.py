@@ -158,8 +158,9 @@ def _named(source: str, name: str, terms: Any) -> dict[str, dict[str, float]]:
 def _places(where: str, kind: str, name: object, known: list[Any], aliases: dict[str, list[str]]) -> list[int]:
     """Where the name is, or else its aliases. Spelling is free, and a unit in brackets may be left out."""
     bare = [re.sub(r"\s*[(\[].*[)\]]$", "", str(each)) for each in known]
-    for wanted, spelt in itertools.product(([name], aliases.get(str(name), [])), (known, bare)):
-        keys = set(map(spelling_key, wanted))
+    spellings: list[list[str]] = [[str(name)], aliases.get(str(name), [])]
+    for wanted, spelt in itertools.product(spellings, (known, bare)):
+        keys = {spelling_key(each) for each in wanted}
         if places := [place for place, each in enumerate(spelt) if spelling_key(each) in keys]:
             return places
     remedy = f"use one of {some_of(known, 25)}" if known else "add it under `terms`"
