@@ -19,6 +19,7 @@ num_sanity_val_steps: null
 log_every_n_steps: null
 logger: null
 callbacks: null
+enable_checkpointing: null
 enable_progress_bar: null
 enable_model_summary: null
 accumulate_grad_batches: null

@@ -85,7 +85,13 @@ def labels_file_in(root: Path) -> Path | None:
         raise CytolabError(
             f"{root} has several labels files ({some_of(p.name for p in found)}); set data.labels to one"
         )
-    return found[0] if found else None
+    if found:
+        return found[0]
+    # Unpacking often wraps a data set in one more folder; its groups must not be missed for that.
+    inner = [entry for entry in root.iterdir() if not is_clutter(entry.name) and entry.is_dir()]
+    return (
+        labels_file_in(inner[0]) if len(inner) == 1 and not root.resolve().is_relative_to(inner[0].resolve()) else None
+    )
 
 
 class NameIndex:

@@ -46,7 +46,8 @@ class Fitter:
             logging.getLogger(package).setLevel(logging.ERROR)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", f".*({_NEEDLESS_WARNINGS})")
-            trainer = self._trainer(defaults, [history, KeepProgress(checkpoint)])
+            saving = [KeepProgress(checkpoint)] if self.arguments.get("enable_checkpointing", True) else []
+            trainer = self._trainer(defaults, [history, *saving])
             if checkpoint.exists() and trainer.is_global_zero:
                 print(f"Continuing from {checkpoint}", flush=True)
             try:

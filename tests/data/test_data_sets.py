@@ -56,6 +56,11 @@ def test_a_zip_gives_the_folders_result_with_its_labels_file(cells, tmp_path):
     assert load(zipped).table[kept].equals(load(cells).table[kept])
 
 
+def test_a_labels_file_is_found_inside_a_wrapping_folder(cells, tmp_path):
+    shutil.copytree(cells, tmp_path / "unpacked")
+    assert load(tmp_path).table["group"].nunique() == 12
+
+
 def test_a_zip_cannot_write_outside_or_pass_the_limit(tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("../outside.png", b"0123456789")
