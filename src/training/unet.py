@@ -22,7 +22,7 @@ from ..parallel import parallel_map
 from ..segmentation.cell_unet import TrainedOutliner
 from ..segmentation.cell_view import resize
 
-_IMAGES_SHOWN = 4800  # enough for the pretrained encoder to settle, whatever the size of the data
+_IMAGES_SHOWN = 9600  # enough for the pretrained encoder to settle, whatever the size of the data
 
 
 @dataclass
@@ -47,7 +47,7 @@ class UNetLearner:
         torch.manual_seed(seed)
         network = self.network()
         plan = EpochPlan(np.zeros(len(train), int), self.batch_size, balance=0, seed=seed)
-        epochs = max(1, round(self.duration * min(max(_IMAGES_SHOWN / len(train), 5), 40)))
+        epochs = max(1, round(self.duration * min(max(_IMAGES_SHOWN / len(train), 10), 80)))
         fit(
             UNetModule(network, self.lr),
             _loader(examples, augment, plan),
