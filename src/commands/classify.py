@@ -15,6 +15,7 @@ from ..training.cross_validation import Experiment
 from ..training.hardware import is_distributed, is_follower
 from ..training.learning import MemberRecipe, Recipe
 from .inputs import make_inputs, refuse_leaking_segmenter
+from .outputs import announce_run
 from .settings import build_data, build_model, load_splits, plain, run_path, trainer_arguments
 
 
@@ -38,7 +39,7 @@ def train(cfg: DictConfig) -> float:
     counts = samples.table["label"].value_counts()
     print(f"{cfg.model.name} on {cfg.data.name}: " + ", ".join(f"{counts[name]:,} {name}" for name in classes.names))
     with run_folder.claim(folder, settings):
-        print("".join(f"Note: {note}\n" for note in samples.notes) + f"Run folder: {folder}", flush=True)
+        announce_run(folder, samples.notes)
         metrics = experiment.run(folder)
     print_results(metrics, folder, said=samples.notes)
     return metrics["validation_score"]

@@ -1,4 +1,4 @@
-"""Where a command may write without losing anything."""
+"""Where a command may write without losing anything, and how it says so."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -24,6 +24,10 @@ def new_folder(path: Path | str) -> Path:
     if folder.is_file() or (folder.exists() and any(folder.iterdir())):
         raise CytolabError(f"{folder} is not empty, and is never overwritten; set output to a new folder")
     return folder
+
+
+def announce_run(folder: Path, notes: Iterable[str]) -> None:
+    print("".join(f"Note: {note}\n" for note in notes) + f"Run folder: {folder}", flush=True)
 
 
 _RUN_FILES = {

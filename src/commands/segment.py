@@ -17,7 +17,7 @@ from ..segmentation.truth import RANKED_BY
 from ..training import run_folder
 from ..training.folds import record_split
 from .composing import compose
-from .outputs import new_folder
+from .outputs import announce_run, new_folder
 from .settings import build_model, load_splits, plain, run_path
 
 _WORKFLOW = f"{__name__}.run_on_data_set"
@@ -62,7 +62,7 @@ def run_on_data_set(cfg: DictConfig) -> float:
     marks = _marks(settings, list(images))
     items = [Item(image, path, truths.get(image, ()), marks.get(image)) for image, path in images.items()]
     with run_folder.claim(folder, settings):
-        print("".join(f"Note: {note}\n" for note in samples.notes) + f"Run folder: {folder}", flush=True)
+        announce_run(folder, samples.notes)
         record_split(folder, samples)
         pictures = folder / "segments" if cfg.test and cfg.report else None
         table = Job({name: segmenter}, pictures, cfg.get("foreground", "brightest"), True).run(items)

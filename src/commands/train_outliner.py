@@ -7,6 +7,7 @@ from ..inference.running import keep_freed_memory
 from ..training import run_folder
 from ..training.hardware import is_distributed
 from ..training.unet_folds import OutlineExperiment
+from .outputs import announce_run
 from .settings import build_model, load_splits, plain, run_path, trainer_arguments
 
 
@@ -19,8 +20,7 @@ def train(cfg: DictConfig) -> float:
     run_folder.check_available(folder, settings)
     splits = load_splits(cfg, labelled=False)
     with run_folder.claim(folder, settings):
-        notes = next(iter(splits.values())).notes
-        print("".join(f"Note: {note}\n" for note in notes) + f"Run folder: {folder}", flush=True)
+        announce_run(folder, next(iter(splits.values())).notes)
         metrics = OutlineExperiment(
             splits=splits, settings=settings, test=cfg.test, learner=learner, trainer=trainer, seed=cfg.seed
         ).run(folder)

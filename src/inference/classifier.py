@@ -144,8 +144,7 @@ def load(run: Path | str) -> Classifier:
         raise CytolabError(f"{path} does not exist; set run to the folder that `cytolab train` made")
     if path.is_dir() and not (path / "metrics.json").exists():
         raise CytolabError(f"{path} is not a finished run; set run to one, or repeat its command to finish it")
-    folds = sorted(path.glob("fold*/model.pt"))
-    models = [saving.load(file) for file in folds or [path / "model.pt" if path.is_dir() else path]]
+    models = saving.load_folds(path)
     first = models[0]
     if not isinstance(first, Classifier):
         raise CytolabError(f"{path} holds no classifier; use a segmenter's run with `cytolab segment run=...`")

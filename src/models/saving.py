@@ -76,6 +76,12 @@ def save(model: Saveable, path: Path | str) -> None:
     write_tensors({"format_version": FORMAT_VERSION, "model": pack(model)}, Path(path))
 
 
+def load_folds(run: Path) -> list[Any]:
+    """The model in a file or a run folder; for a `fold=all` run, each fold's."""
+    files = [run] if run.is_file() else sorted(run.glob("fold*/model.pt")) or [run / "model.pt"]
+    return [load(file) for file in files]
+
+
 def load(path: Path | str) -> Any:
     if not Path(path).is_file():
         raise CytolabError(f"{path} does not exist; give the path of a saved model")

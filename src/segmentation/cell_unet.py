@@ -48,8 +48,7 @@ def load_outliner(run: Path | str, key: str = "segmenter") -> TrainedOutliner:
     path = Path(run).expanduser()
     if not (path.is_file() or (path / "metrics.json").exists()):
         raise CytolabError(f"{path} is not a finished run; set {key} to a folder made by `cytolab train model=unet`")
-    files = [path] if path.is_file() else sorted(path.glob("fold*/model.pt")) or [path / "model.pt"]
-    folds = [saving.load(file) for file in files]
+    folds = saving.load_folds(path)
     if not all(isinstance(fold, TrainedOutliner) for fold in folds):
         raise CytolabError(f"{path} holds no segmenter; set {key} to a folder made by `cytolab train model=unet`")
     return TrainedOutliner(

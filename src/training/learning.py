@@ -20,7 +20,6 @@ from ..inference.running import best_device
 from ..models import saving
 from ..models.task import Learner, Part, Task
 from .fitting import CHECKPOINTS, Fitter
-from .hardware import is_follower
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,7 @@ def fit_member(
     left_out = train.table["image"][~encoded[0].usable]
     notes = [f"{len(left_out)} training cells could not be measured, and were not learnt: {some_of(left_out)}."]
     fitted = {"inputs": inputs, "network": network, "history": fitter.history, "notes": notes[: len(left_out)]}
-    if len(recipe.members) > 1 and not is_follower(recipe.trainer):
+    if len(recipe.members) > 1:
         saving.write_tensors(saving.pack(fitted), kept)
     return fitted
 
