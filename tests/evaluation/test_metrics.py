@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import softmax
+from scipy.special import ndtr, softmax
 from scipy.stats import norm
 from sklearn import metrics as sk
 
@@ -104,10 +104,20 @@ def test_calibration_undoes_a_known_distortion():
 def test_the_threshold_reaches_its_sensitivity_three_times_in_four(cells):
     random = np.random.default_rng(cells)
     # Scores are uniform, so a threshold is itself the share of abnormal cells that it misses.
-    missed = np.array([safe_threshold(random.random(cells), 0.95)[0] for _ in range(2000)])
+    missed = np.array([safe_threshold(random.random(cells), np.arange(cells), 0.95)[0] for _ in range(2000)])
     assert 0.73 <= (missed <= 0.05).mean() <= 0.93 and 0.02 < missed.mean() < 0.05
 
 
+@pytest.mark.parametrize("likeness", [0.3, 0.5])
+def test_the_threshold_keeps_its_odds_when_the_cells_of_a_group_are_alike(likeness):
+    random, missed = np.random.default_rng(0), []
+    for _ in range(1000):
+        groups = np.repeat(np.arange(25), random.geometric(1 / 12, 25))
+        shared, own = random.normal(size=25)[groups], random.normal(size=len(groups))
+        missed.append(safe_threshold(ndtr(likeness**0.5 * shared + (1 - likeness) ** 0.5 * own), groups, 0.95)[0])
+    assert 0.7 <= (np.array(missed) <= 0.05).mean() <= 0.85
+
+
 def test_few_or_easy_validation_cells_give_a_cautious_threshold():
-    assert safe_threshold(np.array([0.9, 0.99]), 0.95) == (pytest.approx(0.05, rel=1e-3), False)
-    assert safe_threshold(np.full(100, 0.999), 0.95) == (0.5, True)
+    assert safe_threshold(np.array([0.9, 0.99]), np.arange(2), 0.95) == (pytest.approx(0.05, rel=1e-3), False)
+    assert safe_threshold(np.full(100, 0.999), np.arange(100), 0.95) == (0.5, True)
