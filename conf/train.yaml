@@ -33,6 +33,8 @@ embeddings:  # for model.inputs=embeddings
   weights: null  # a local file, in place of the hub's
   backbone_arguments: null
   size: null     # by default as for model=resnet
+  readout: cell  # as for model=resnet
+  depth: 1.0
   views: 1       # flips and turns to average: 1, 2, 4 or 8
 
 hydra:

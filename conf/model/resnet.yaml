@@ -11,10 +11,13 @@ backbone: resnet18.tv_in1k  # any timm name, or hf-hub:OWNER/NAME
 pretrained: true
 weights: null             # a local file, in place of the hub's
 backbone_arguments: null  # passed to timm.create_model
-size: null                # by default 64, 96 or 128, from the images' own size
+size: null                # by default 64, 96 or 128, from the images' own size, in whole patches
+readout: backbone         # its own last pooling; or cell: three stages, overall and around the centre
+depth: 1.0                # the share of the backbone's stages to keep, with readout=cell
 frozen_stages: 2          # the stem and the first stage keep their pretrained weights
 balance: null             # 1 draws the classes equally often, 0 as they come; by default from their imbalance
 lr: 1.0e-3
+head_lr: null             # by default lr
 weight_decay: 0.05
 batch_size: 32
 duration: 1.0             # scales the epochs, which come from the data's size unless trainer.max_epochs is set

@@ -31,7 +31,9 @@ def refuse_leaking_segmenter(cfg: DictConfig, splits: dict[int, Samples]) -> Non
 
 
 def _pixels(cfg: DictConfig, model: DictConfig, train: Samples) -> Inputs:
-    return Pixels.suited_to(train, model.size, cfg.data.zoom)
+    from ..models.backbones import patch_side
+
+    return Pixels.suited_to(train, model.size, cfg.data.zoom, patch_side(model.backbone))
 
 
 def _measurements(cfg: DictConfig, model: DictConfig, train: Samples) -> Inputs:
@@ -53,9 +55,10 @@ def _embeddings(cfg: DictConfig, model: DictConfig, train: Samples) -> Inputs:
     from ..inference.embeddings import Embeddings
 
     settings = cfg.embeddings
-    pixels = Pixels.suited_to(train, settings.size, cfg.data.zoom)
+    pixels = _pixels(cfg, settings, train)
     weights, arguments = settings.weights or True, settings.backbone_arguments and plain(settings.backbone_arguments)
-    return Embeddings.pretrained(pixels, settings.backbone, weights=weights, views=settings.views, arguments=arguments)
+    reading = {name: settings[name] for name in ("views", "readout", "depth")}
+    return Embeddings.pretrained(pixels, settings.backbone, weights=weights, arguments=arguments, **reading)
 
 
 _KINDS = {"pixels": _pixels, "measurements": _measurements, "embeddings": _embeddings}

@@ -20,7 +20,7 @@ from ..data.tables import write_table
 from ..errors import CytolabError
 from ..evaluation.results import read_metrics
 from ..storage import write_text
-from ..training.run_folder import AlreadyFinished, new_name
+from ..training.run_folder import AlreadyFinished, is_occupied, new_name
 from .composing import SWEEP_FLAGS, compose, explained, quoted
 
 _JOBS = ".jobs"
@@ -80,11 +80,7 @@ def _refuse_distributed(cfg: DictConfig) -> None:
 
 def _claim(folder: Path, overrides: list[str]) -> None:
     record = folder / _JOBS / "sweep.json"
-    if (
-        not record.exists()
-        and folder.exists()
-        and (folder.is_file() or any(not p.name.startswith(".") for p in folder.iterdir()))
-    ):
+    if not record.exists() and is_occupied(folder):
         raise CytolabError(f"{folder} exists and is not a sweep; set output to a new folder")
     if record.exists() and (before := json.loads(record.read_text(encoding="utf-8"))) != overrides:
         raise CytolabError(f"{folder} holds a sweep of {' '.join(before)}; repeat that, or set output to a new folder")

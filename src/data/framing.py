@@ -22,12 +22,14 @@ class Frame:
     zoom: float = 1.0
 
     @classmethod
-    def suited_to(cls, longer_sides: np.ndarray, size: int | None = None, zoom: float = 1.0) -> "Frame":
+    def suited_to(cls, longer_sides: np.ndarray, size: int | None = None, zoom: float = 1.0, patch: int = 1) -> "Frame":
+        """A size that is not given is a whole number of the backbone's patches."""
         reference = float(np.quantile(longer_sides, 0.75))
         if (longer_sides > reference).any():  # in coarse steps, so that the folds of a data set can share a cache
             reference = float(round(min(_STEPS, key=lambda step: abs(np.log(step / reference)))))
         if size is None:
             size = 128 if np.median(longer_sides) >= 200 else 96 if reference > 64 else 64
+            size = round(size / patch) * patch
         return cls(size, reference, zoom)
 
     def __call__(self, rgb: np.ndarray) -> np.ndarray:

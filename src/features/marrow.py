@@ -8,7 +8,7 @@ import math
 import cv2
 import numpy as np
 
-from ..segmentation.cell_view import blur, depth_in
+from ..segmentation.cell_view import blur, depth_in, optical_density
 from .regions import Cell, FeatureSet, Region
 
 _MOST_LOBES = 6
@@ -39,8 +39,8 @@ def _shape(cell: Cell) -> dict[str, float]:
 
 def _stain(cell: Cell) -> dict[str, float]:
     # Densities are against the image's own white, which takes out the lamp's colour and brightness.
-    white = np.percentile(cell.picture[::4, ::4].reshape(-1, 3), 98, axis=0).astype(np.float32)
-    density = np.log((white + 10) / (cell.rgb + np.float32(10)))
+    white = np.percentile(cell.picture[::4, ::4].reshape(-1, 3), 98, axis=0)
+    density = optical_density(cell.rgb, white)
     nucleus, cytoplasm = _interior(cell.nucleus, 7), _interior(cell.cytoplasm, 5)
     in_nucleus, in_cytoplasm = density[nucleus], density[cytoplasm]
     of_nucleus, of_cytoplasm = in_nucleus.mean(axis=0), in_cytoplasm.mean(axis=0)

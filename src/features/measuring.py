@@ -1,16 +1,15 @@
 """Image files to rows of features: outlined if need be, in parallel, and cached."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xxhash
 from tqdm import tqdm
 
-from ..data.images import read_rgb, to_rgb8
+from ..data.images import read_rgb
 from ..data.masks import read_cell_mask
 from ..errors import CytolabError
 from ..models.saving import Saveable, digest
@@ -73,7 +72,7 @@ class Measurer(Saveable):
         known = store.read() if isinstance(self.segmenter, Saveable) else {}
         new = list({key: cell for key, cell in zip(keys, cells, strict=True) if key not in known}.items())
         unsaved: dict[str, Row] = {}
-        for (key, _), row in zip(new, self._spread(self._measure_file, [cell for _, cell in new]), strict=True):
+        for (key, _), row in zip(new, self._measure_files([cell for _, cell in new]), strict=True):
             if row is not None:
                 known[key] = row
                 if isinstance(self.segmenter, Saveable):
@@ -82,16 +81,12 @@ class Measurer(Saveable):
                 store.add(unsaved)
                 unsaved = {}
         store.add(unsaved)
-        return self._stack([self._named(known.get(key), *cell) for key, cell in zip(keys, cells, strict=True)])
+        rows = [self._named(known.get(key), *cell) for key, cell in zip(keys, cells, strict=True)]
+        values = np.array([row[0] for row in rows], np.float32).reshape(len(rows), len(self.names))
+        return values, [row[1] for row in rows]
 
-    def measure_pixels(self, images: Sequence[np.ndarray]) -> tuple[np.ndarray, list[str]]:
-        """The same for crops in memory, which have no masks and are not cached."""
-        if self.masks == "given":
-            raise CytolabError("These features come from given masks, and crops have none; use automatic masks")
-        return self._stack(list(self._spread(lambda image: self._measure_cell(to_rgb8(image), None), images)))
-
-    def _spread(self, work: Callable[[Any], Any], cells: Sequence[Any]) -> Iterator[Any]:
-        rows = parallel_map(work, cells, chunk=64 if self.masks == "given" else 8)
+    def _measure_files(self, cells: Sequence[tuple[Path, Path | None]]) -> Iterator[Row | None]:
+        rows = parallel_map(self._measure_file, cells, chunk=64 if self.masks == "given" else 8)
         yield from tqdm(rows, "Measuring cells", len(cells), leave=False, delay=2, disable=None)
 
     def _read(self, path: Path, mask: Path | None) -> tuple[np.ndarray, np.ndarray | None]:
@@ -128,10 +123,6 @@ class Measurer(Saveable):
 
     def _failed(self, problem: str) -> Row:
         return np.full(len(self.names), np.nan, np.float32), problem
-
-    def _stack(self, rows: list[Row]) -> tuple[np.ndarray, list[str]]:
-        values = np.array([row[0] for row in rows], np.float32).reshape(len(rows), len(self.names))
-        return values, [row[1] for row in rows]
 
     def _digest(self) -> str:
         """Of the settings, a trained segmenter's weights, and the code."""

@@ -10,8 +10,6 @@ import numpy as np
 from ..data.masks import CYTOPLASM, NUCLEUS
 from ..errors import CytolabError
 
-LUMA = np.array([[0.299, 0.587, 0.114]], np.float32)
-
 
 class Unmeasurable(CytolabError):
     """A mask that lacks something that the features are defined on."""
@@ -84,10 +82,6 @@ class Cell:
         if not cell.cytoplasm.area:
             raise Unmeasurable("the mask has no cytoplasm, whose colour and place are features")
         return cell
-
-    @cached_property
-    def brightness(self) -> np.ndarray:
-        return cv2.transform(self.rgb.astype(np.float32), LUMA)
 
     @property
     def nucleus_offset(self) -> float:

@@ -75,8 +75,13 @@ class Classifier(saving.Saveable):
         return inputs.names if isinstance(inputs, Columns) else None
 
     @property
+    def inputs(self) -> list[Inputs]:
+        """Each once, however many members share it."""
+        return list(dict.fromkeys(member.inputs for member in self.members))
+
+    @property
     def measurers(self) -> list["Measurer"]:
-        return [member.inputs.measurer for member in self.members if isinstance(member.inputs, Measurements)]
+        return [inputs.measurer for inputs in self.inputs if isinstance(inputs, Measurements)]
 
     def predict(self, source: Path | str | pd.DataFrame) -> pd.DataFrame:
         """A row for each image of a file, folder or zip; or for each row of a table or data frame."""
@@ -96,7 +101,8 @@ class Classifier(saving.Saveable):
 
     def score(self, samples: Samples, explain: bool = False) -> pd.DataFrame:
         """`explain` adds the rules that decided each cell, if the model has rules."""
-        encoded = [member.inputs.encode(samples, self.device) for member in self.members]
+        made = {inputs: inputs.encode(samples, self.device) for inputs in self.inputs}
+        encoded = [made[member.inputs] for member in self.members]
         n_classes = len(self.classes.names)
         logits = [
             member.logits(part, n_classes, self.device) for member, part in zip(self.members, encoded, strict=True)
@@ -150,9 +156,15 @@ def load(run: Path | str) -> Classifier:
         raise CytolabError(f"{path} holds no classifier; use a segmenter's run with `cytolab segment run=...`")
     if len(models) == 1:
         return first
+    shared: dict[str, Inputs] = {}  # the folds' outlines and frozen backbones are alike, and are the slow part
+    members = [
+        Member(**member.settings | {"inputs": shared.setdefault(saving.digest(member.inputs), member.inputs)})
+        for model in models
+        for member in model.members
+    ]
     return Classifier(
         asdict(first.classes),
-        [member for model in models for member in model.members],
+        members,
         float(np.mean([model.scale for model in models])),
         np.mean([model.bias for model in models], axis=0).tolist(),
         # Votes are averaged as logarithms, so thresholds are too.

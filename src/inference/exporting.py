@@ -20,14 +20,15 @@ class Graph(nn.Module):
         super().__init__()
         self.classifier = classifier
         self.inputs: dict[str, GraphInput] = {}
-        feeds = [member.inputs.graph_input() for member in classifier.members]
+        feeds = [inputs.graph_input() for inputs in classifier.inputs]
         self.places = [self._place(feed) for feed in feeds]
-        self.members = nn.ModuleList(
-            nn.Sequential(feed.module, member.network) for feed, member in zip(feeds, classifier.members, strict=True)
-        )
+        self.encoders = nn.ModuleList(feed.module for feed in feeds)
+        self.sources = [classifier.inputs.index(member.inputs) for member in classifier.members]
+        self.networks = nn.ModuleList(member.network for member in classifier.members)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        logits = [member(inputs[place]) for member, place in zip(self.members, self.places, strict=True)]
+        encoded = [encoder(inputs[place]) for encoder, place in zip(self.encoders, self.places, strict=True)]
+        logits = [network(encoded[source]) for network, source in zip(self.networks, self.sources, strict=True)]
         vote = self.classifier.mean_vote(logits)
         answers = self.classifier.probabilities(vote), vote.argmax(1)
         return answers if self.classifier.threshold is None else (*answers, self.classifier.flags(vote))

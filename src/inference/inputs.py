@@ -59,10 +59,11 @@ class Pixels(Inputs):
         self.frame, self.names = Frame(**frame), []
 
     @classmethod
-    def suited_to(cls, train: Samples, size: int | None = None, zoom: float = 1.0) -> "Pixels":
+    def suited_to(cls, train: Samples, size: int | None = None, zoom: float = 1.0, patch: int = 1) -> "Pixels":
         if train.values is not None:
             raise CytolabError("this model needs images, and the data is a table; use model=anfis, bp_mlp or svm")
-        return cls(asdict(Frame.suited_to(train.table[["width", "height"]].max(axis=1).to_numpy(), size, zoom)))
+        longer_sides = train.table[["width", "height"]].max(axis=1).to_numpy()
+        return cls(asdict(Frame.suited_to(longer_sides, size, zoom, patch)))
 
     def encode(self, samples: Samples, device: torch.device) -> Encoded:
         return Encoded.whole(PixelStore(samples.table["path"].tolist(), self.frame))

@@ -2,14 +2,19 @@
 
 import ctypes
 import platform
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
+
+from ..models.winograd import fixed_weights
 
 # Small enough for a CPU's cache, large enough to fill a GPU.
 _BATCH_VALUES = {"cpu": 2**18, "cuda": 2**23}
+_MOST_WORKERS = 8  # more would queue for the interpreter
 
 
 def best_device(accelerator: str = "auto") -> torch.device:
@@ -20,9 +25,26 @@ def run_in_batches(module: nn.Module, inputs: Any, device: torch.device) -> np.n
     """Always in float32, so that a model gives the same answers on every machine."""
     module.eval().to(device)
     step = min(4096, max(1, _BATCH_VALUES[device.type] // int(np.prod(inputs.shape[1:]))))
-    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        batches = (torch.tensor(inputs[start : start + step], device=device) for start in range(0, len(inputs), step))
-        return torch.cat([module(batch) for batch in batches]).cpu().numpy()
+    images_on_cpu = device.type == "cpu" and len(inputs.shape) == 4
+
+    @torch.no_grad()
+    def run(start: int) -> Tensor:
+        return module(torch.tensor(inputs[start : start + step], device=device))
+
+    starts = range(0, len(inputs), step)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False), fixed_weights(module):
+        return torch.cat(_side_by_side(run, starts) if images_on_cpu else list(map(run, starts))).cpu().numpy()
+
+
+def _side_by_side(run: Callable[[int], Tensor], starts: range) -> list[Tensor]:
+    """Cores that each take whole batches wait less than cores that share every small operation, and decode too."""
+    threads = torch.get_num_threads()
+    workers = min(threads, len(starts), _MOST_WORKERS)
+    try:
+        with ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(threads // workers,)) as pool:
+            return list(pool.map(run, starts))
+    finally:
+        torch.set_num_threads(threads)
 
 
 def keep_freed_memory() -> None:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .anfis_text import RuleBook
-from .clusterer import require
+from .checks import require
 from .saving import Saveable
 from .scaling import ScaledNetwork, checked_rows
 

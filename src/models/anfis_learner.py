@@ -12,9 +12,9 @@ from .anfis import ANFIS, ANFISNetwork, ANFISRegressor
 from .anfis_learning import LEARNING_RULES, EndToEnd, Hybrid, Lesson, SmallHybrid
 from .anfis_least_squares import BatchLeastSquares, Design, discriminant
 from .anfis_rules import RuleBase, clustered_rules, expert_rules, grid_rules
-from .clusterer import as_tensor, require, require_count
+from .checks import as_tensor, require, require_count, require_number
 from .course import Rows
-from .problem import SCORE_TO_LOGIT, Problem, RowLearner, problem_of, require_number, seeded
+from .problem import SCORE_TO_LOGIT, Problem, RowLearner, problem_of, seeded
 from .scaling import Scaler, checked_rows
 
 _RIDGES = [10 ** (power / 2) for power in range(-12, 11)]

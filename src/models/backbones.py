@@ -1,6 +1,8 @@
 """timm backbones and their pretrained weights."""
 
 import logging
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
 
@@ -27,6 +29,13 @@ def resolve(name: str) -> tuple[str, dict[str, Any]]:
     return name, {}
 
 
+def patch_side(name: str) -> int:
+    """Of a transformer, which drops whatever is left over at an image's edge; 1 for other backbones."""
+    architecture, arguments = resolve(name)
+    named = re.search(r"_patch(\d+)", architecture)
+    return arguments.get("patch_size", int(named[1]) if named else 1)
+
+
 def create(name: str, size: int, arguments: dict[str, Any], weights: bool | str = False) -> Any:
     """A backbone that gives one vector an image. `weights` is a file, or whether to take the hub's."""
     options: dict[str, Any] = {"pretrained": bool(weights), "num_classes": 0, **arguments}
@@ -45,12 +54,18 @@ def create(name: str, size: int, arguments: dict[str, Any], weights: bool | str 
         raise
 
 
-def early_modules(backbone: Any, stages: int) -> list[nn.Module]:
-    """The layers of the first `stages` stages, the stem being one."""
+def freeze(backbone: Any, stages: int) -> list[nn.Module]:
+    """Fixes the weights of the first `stages` stages, the stem being one, and gives their layers."""
     if not stages or not hasattr(backbone, "group_matcher"):
         return []
-    groups = timm.models.group_modules(backbone, backbone.group_matcher(coarse=True), return_values=True)
-    return [module for stage, modules in groups.items() if stage < min(stages, len(groups) - 1) for module in modules]
+
+    def early(grouped: Callable[..., Any]) -> list[Any]:
+        groups = grouped(backbone, backbone.group_matcher(coarse=True), return_values=True)
+        return [part for stage, parts in groups.items() if stage < min(stages, len(groups) - 1) for part in parts]
+
+    for parameter in early(timm.models.group_parameters):  # a transformer's position table belongs to no layer
+        parameter.requires_grad_(False)
+    return early(timm.models.group_modules)
 
 
 def _weights_file(name: str, weights: bool | str) -> str | None:

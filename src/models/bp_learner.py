@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from .bp import BPNetwork
-from .clusterer import require, require_count
+from .checks import require, require_count, require_number
 from .course import Course, Rows, usual_batch_size
-from .problem import Problem, RowLearner, require_number, seeded
+from .problem import Problem, RowLearner, seeded
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.svm import SVC
 from torch import Tensor, nn
 
+from .checks import require, require_count, require_number
 from .classical import LinearNetwork, NeighboursNetwork, SVMNetwork
-from .clusterer import require, require_count
 from .course import Rows
-from .problem import SCORE_TO_LOGIT, Problem, RowLearner, clearly_better, require_number
+from .problem import SCORE_TO_LOGIT, Problem, RowLearner, clearly_better
 
 _SEARCH_ROWS = 3000
 

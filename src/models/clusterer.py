@@ -1,44 +1,14 @@
 """What the clustering models share: scikit-learn's conventions, on arrays and tensors alike."""
 
 import inspect
-import warnings
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..errors import CytolabError
+from .checks import as_tensor, check_device
 from .saving import Saveable
-
-
-def as_tensor(values: Any, device: str | torch.device | None = None) -> Tensor:
-    """Shares memory where it can, so the result must not be written to."""
-    if not isinstance(values, Tensor):
-        array = np.asarray(values)
-        if array.dtype.kind not in "biuf":
-            raise CytolabError(f"the data is of type {array.dtype}; give real numbers")
-        if not array.dtype.isnative or min(array.strides, default=0) < 0:
-            array = array.astype(array.dtype.newbyteorder("="), order="C")
-        with warnings.catch_warnings(action="ignore"):  # about read-only arrays, which Pillow gives
-            values = torch.from_numpy(array)
-    return values.detach().to(device)
-
-
-def require(holds: bool | np.bool, name: str, value: object, wanted: str) -> None:
-    if not holds:
-        raise CytolabError(f"{name} is {value!r}; set it to {wanted}")
-
-
-def require_count(name: str, value: object, least: int = 1) -> None:
-    require(isinstance(value, int | np.integer) and value >= least, name, value, f"a whole number of {least} or more")
-
-
-def check_device(device: str | None) -> None:
-    try:
-        torch.empty(0, device=device)
-    except (RuntimeError, AssertionError):  # the second from a build without CUDA
-        raise CytolabError(f"this machine has no device '{device}'; set device to cpu") from None
 
 
 class Clusterer(Saveable):

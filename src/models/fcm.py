@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from ..errors import CytolabError
-from .clusterer import Clusterer, as_tensor, require, require_count
+from .checks import as_tensor, require, require_count
+from .clusterer import Clusterer
 from .distinct import Distinct, distinct_rows
 from .fcm_steps import drawn_centres, iterate, memberships, nearest_centres, standardise, validity
 from .swarm import Swarm

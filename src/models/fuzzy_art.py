@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from ..errors import CytolabError
-from .clusterer import Clusterer, as_tensor, require
+from .checks import as_tensor, require
+from .clusterer import Clusterer
 from .distinct import computable, distinct_rows
 from .fuzzy_art_blocks import learn_blocks
 from .fuzzy_art_boxes import learn_boxes

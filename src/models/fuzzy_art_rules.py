@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from ..errors import CytolabError
-from .clusterer import require, require_count
+from .checks import require, require_count
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from ..errors import CytolabError, some_of
-from .clusterer import require
 from .course import Course, Rows
 from .scaling import ScaledNetwork, Scaler, checked_rows, row_chunks
 from .task import Fit, Task
@@ -128,15 +127,3 @@ def _class_numbers(y: Any, classes: list[Any]) -> Tensor:
 def clearly_better(hits: np.ndarray, others: np.ndarray) -> bool:
     """Whether one model gets more of the same rows right than another, by over the standard error of the gain."""
     return bool(hits.sum() - others.sum() > np.sqrt((hits != others).sum()))
-
-
-def require_number(name: str, value: Any, most: float = np.inf, zero: bool = False, optional: bool = False) -> None:
-    """A setting must be a finite number above 0, or from 0 with `zero`."""
-    if value is not None or not optional:
-        holds = (
-            isinstance(value, int | float | np.floating)
-            and np.isfinite(value)
-            and (0 < value <= most or (zero and value == 0))
-        )
-        limit = f" and at most {most:g}" if np.isfinite(most) else ""
-        require(bool(holds), name, value, f"a number {'of 0 or more' if zero else 'above 0'}{limit}")

@@ -29,10 +29,13 @@ class ResNetLearner:
     weights: str | None = None
     backbone_arguments: dict[str, Any] | None = None
     size: int | None = None
+    readout: str = "backbone"
+    depth: float = 1.0
     loss: LossRecipe = field(default_factory=plain)
     balance: float | None = None
     frozen_stages: int = 2
     lr: float = 1e-3
+    head_lr: float | None = None
     weight_decay: float = 0.05
     batch_size: int = 32
     duration: float = 1.0
@@ -60,7 +63,17 @@ class ResNetLearner:
 
     def network(self, n_classes: int, size: int) -> ImageNetwork:
         weights = self.weights or self.pretrained
-        network = ImageNetwork(self.backbone, n_classes, size, self.views, self.rules, self.backbone_arguments, weights)
+        network = ImageNetwork(
+            self.backbone,
+            n_classes,
+            size,
+            self.views,
+            self.rules,
+            self.backbone_arguments,
+            weights,
+            self.readout,
+            self.depth,
+        )
         network.freeze(self.frozen_stages if weights else 0)
         return network
 
@@ -114,11 +127,14 @@ class ResNetModule(lightning.LightningModule):
         self.log_dict(figures, prog_bar=True, batch_size=len(labels))
 
     def configure_optimizers(self) -> Any:
-        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        groups: list[dict[str, Any]] = [
-            {"params": [parameter for parameter in trained if parameter.ndim > 1]},
-            {"params": [parameter for parameter in trained if parameter.ndim <= 1], "weight_decay": 0.0},
-        ]
+        rates = {self.network.backbone: self.settings.lr, self.network.head: self.settings.head_lr or self.settings.lr}
+        groups: list[dict[str, Any]] = []
+        for part, lr in rates.items():
+            trained = [parameter for parameter in part.parameters() if parameter.requires_grad]
+            groups += [
+                {"params": [parameter for parameter in trained if parameter.ndim > 1], "lr": lr},
+                {"params": [parameter for parameter in trained if parameter.ndim <= 1], "lr": lr, "weight_decay": 0.0},
+            ]
         # Lightning cannot clip the gradients of a fused optimiser under mixed precision.
         fused = not self.trainer.gradient_clip_val
         optimizer = torch.optim.AdamW(groups, self.settings.lr, weight_decay=self.settings.weight_decay, fused=fused)

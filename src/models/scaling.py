@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import CytolabError, some_of
-from .clusterer import as_tensor
+from .checks import as_tensor
 from .task import Network
 
 CHUNK_VALUES = 2**20

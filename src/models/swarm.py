@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .clusterer import require, require_count
+from .checks import require, require_count
 from .fcm_steps import Cloud
 from .saving import Saveable
 

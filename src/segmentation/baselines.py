@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..models.clusterer import as_tensor, require, require_count
+from ..models.checks import as_tensor, require, require_count
 from ..models.distinct import distinct_rows
 from ..models.fcm import count_distinct
 from .base import Segmentation

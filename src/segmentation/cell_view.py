@@ -44,7 +44,7 @@ class View:
         white = np.percentile(self.rgb[::3, ::3].reshape(-1, 3), 97, axis=0)
         middle = self.off_centre < 0.6
         chromatin = self.rgb[middle & (self.darkness >= np.percentile(self.darkness[middle], 90))]
-        red, green, blue = np.log((white + 10) / (np.median(chromatin, axis=0) + 10))
+        red, green, blue = optical_density(np.median(chromatin, axis=0), white)
         return float(green - (red + blue) / 2)
 
     def is_open(self) -> bool:
@@ -63,6 +63,11 @@ def resize(image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 def blur(image: np.ndarray, sigma: float) -> np.ndarray:
     return cv2.GaussianBlur(image, (0, 0), sigma)
+
+
+def optical_density(rgb: np.ndarray, white: np.ndarray) -> np.ndarray:
+    """Of each colour. The offset keeps the noise of near-black pixels down."""
+    return np.log((white.astype(np.float32) + 10) / (rgb + np.float32(10)))
 
 
 def steepness(image: np.ndarray) -> np.ndarray:

@@ -118,9 +118,8 @@ def _outline(rgb: np.ndarray, blob: Blob) -> np.ndarray:
 
 def _encloses(outline: np.ndarray, blob: Blob) -> bool:
     sample = blob.points[:: len(blob.points) // 40 + 1].tolist()
-    return sum(cv2.pointPolygonTest(outline.astype(np.int32), point, False) >= 0 for point in sample) > 0.8 * len(
-        sample
-    )
+    inside = sum(cv2.pointPolygonTest(outline.astype(np.int32), point, False) >= 0 for point in sample)
+    return inside > 0.8 * len(sample)
 
 
 def _is_round(border: np.ndarray, share: float = 0.66) -> bool:

@@ -10,10 +10,10 @@ import numpy as np
 from ..data.images import to_rgb8
 from ..errors import CytolabError
 from .cell import SMALLEST_SIDE, check_stain, stain_and_nucleus
-from .cell_view import View, resize
+from .cell_view import View, optical_density, resize
 
 _MOST_PIXELS = 16_000_000  # larger fields are searched at a reduced size
-_MOST_DESCRIBED = 32
+MOST_DESCRIBED = 32
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def find_cells(rgb: np.ndarray, stain: str = "auto") -> list[FoundCell]:
         return []
     shrink = math.ceil(math.sqrt(full.shape[0] * full.shape[1] / _MOST_PIXELS))
     rgb = resize(full, (full.shape[0] // shrink, full.shape[1] // shrink))
-    density = np.log((_glass(rgb).astype(np.float32) + 10) / (rgb + np.float32(10)))
+    density = optical_density(rgb, _glass(rgb))
     density[rgb.max(axis=2) < 8] = 0  # padding, or the dark surround of an eyepiece
     pap = looks_like_pap(density) if stain == "auto" else stain == "pap"
     cells = []
@@ -58,7 +58,7 @@ def find_cells(rgb: np.ndarray, stain: str = "auto") -> list[FoundCell]:
 
 def describe_crops(images: Sequence[np.ndarray]) -> dict[str, float]:
     """What `cut_crops` needs to know of a model's training images; up to 32 of them are looked at."""
-    images = [to_rgb8(image) for image in images[:: math.ceil(len(images) / _MOST_DESCRIBED)]]
+    images = [to_rgb8(image) for image in images[:: math.ceil(len(images) / MOST_DESCRIBED)]]
     shapes = np.array([image.shape[:2] for image in images])
     height, width = np.median(shapes, axis=0).tolist()
     radii, giemsa = [], []

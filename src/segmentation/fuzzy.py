@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import torch
 
-from ..models.clusterer import as_tensor, check_device, require
+from ..models.checks import as_tensor, check_device, require
 from ..models.distinct import Distinct, distinct_rows
 from ..models.fcm import check_settings, count_distinct, fuzzy_c_means
 from ..models.fcm_steps import nearest_centres, validity

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Collection
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
-from ..data.sources import clean_name
+from ..data.labels import NameIndex
 from ..data.tables import numbers, read_table, require_columns
 from ..errors import CytolabError, some_of
 
@@ -27,15 +27,15 @@ def read_marks(path: Path | str, names: Collection[str]) -> dict[str, Mark]:
     require_columns(table, ["image", *columns], f"give image, with {', '.join(BOX)} or with x and y")
     if "width" in table and columns == POINT:
         raise CytolabError(f"{path} has x, y and width, which may be a centre or a corner; give {', '.join(BOX)}")
-    keys = table["image"].map(clean_name)
-    if keys.duplicated().any():
-        raise CytolabError(f"{path} marks {some_of(keys[keys.duplicated()])} twice; keep one mass for each image")
-    rows = dict(zip(keys, map(tuple, numbers(table, columns).tolist()), strict=True))
-    used: dict[str, str] = {}
-    for name in names:
-        key = next((key for key in (name, PurePosixPath(name).name, PurePosixPath(name).stem) if key in rows), None)
-        if key is None:
-            raise CytolabError(f"{path} has no row for {name}; add one")
-        if used.setdefault(key, name) != name:
-            raise CytolabError(f"{key} in {path} could be {used[key]} or {name}; give its path under the input")
-    return {name: rows[key] for key, name in used.items()}
+    index = NameIndex(names)
+    marks: dict[str, Mark] = {}
+    for written, mark in zip(table["image"], numbers(table, columns).tolist(), strict=True):
+        found = index.matches(written)
+        if len(found) > 1:
+            raise CytolabError(f"{written} in {path} could be {found[0]} or {found[1]}; give its path under the input")
+        if found and found[0] in marks:
+            raise CytolabError(f"{path} marks {written} twice; keep one mass for each image")
+        marks |= dict.fromkeys(found, tuple(mark))
+    if unmarked := [name for name in names if name not in marks]:
+        raise CytolabError(f"{path} has no row for {some_of(unmarked)}; add one")
+    return marks

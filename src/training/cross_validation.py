@@ -17,8 +17,6 @@ from ..models import saving
 from .folds import Folds
 from .learning import Recipe, fit_member, learn
 
-_CROPS_DESCRIBED = 32  # samples are in the order of their digests, which is as good as random
-
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment(Folds):
@@ -73,6 +71,7 @@ def record_results(folder: Path, predictions: pd.DataFrame, samples: Samples, cl
 def _describe_crops(train: Samples) -> dict[str, float] | None:
     if train.values is not None:
         return None
-    from ..segmentation.fields import describe_crops
+    from ..segmentation.fields import MOST_DESCRIBED, describe_crops
 
-    return describe_crops([read_rgb(path) for path in train.table["path"].iloc[:_CROPS_DESCRIBED]])
+    # Samples are in the order of their digests, which is as good as random.
+    return describe_crops([read_rgb(path) for path in train.table["path"].iloc[:MOST_DESCRIBED]])

@@ -43,10 +43,14 @@ def write_settings(folder: Path, settings: dict[str, Any]) -> None:
     write_text(folder / "config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
 
 
+def is_occupied(folder: Path) -> bool:
+    return folder.is_file() or (folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()))
+
+
 def check_available(folder: Path, settings: dict[str, Any]) -> None:
     """Passes for a new or empty folder, and for an unfinished run with these settings."""
     if not (folder / "config.yaml").exists():
-        if folder.is_file() or (folder.exists() and any(not p.name.startswith(".") for p in folder.iterdir())):
+        if is_occupied(folder):
             raise CytolabError(f"{folder} exists and is not a run; set output to a new or empty folder")
         return
     before = flatten(yaml.safe_load((folder / "config.yaml").read_text(encoding="utf-8")) or {})

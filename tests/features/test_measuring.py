@@ -8,8 +8,10 @@ from PIL import Image
 from cytolab.data.images import read_rgb
 from cytolab.features import measuring
 from cytolab.features.cache import RowCache
+from cytolab.features.marrow import MARROW23
 from cytolab.features.measuring import Measurer
 from cytolab.models import saving
+from cytolab.segmentation.cell import CellOutliner
 
 
 @pytest.fixture
@@ -36,13 +38,13 @@ def test_an_edited_mask_is_measured_again(files):
     assert Measurer(masks="given").measure(paths[:1], masks[:1])[0][0, 0] == before[1, 0] != before[0, 0]
 
 
-def test_workers_files_and_pixels_give_the_same_rows(files, monkeypatch, tmp_path):
+def test_a_saved_measurers_workers_give_the_rows_of_a_plain_loop(files, monkeypatch, tmp_path):
     paths = files[0][:16]
     saving.save(Measurer("marrow23"), tmp_path / "measurer.pt")
-    alone = Measurer("marrow23").measure_pixels([read_rgb(path) for path in paths])
+    alone = [MARROW23(rgb, CellOutliner()([rgb])[0].labels) for rgb in map(read_rgb, paths)]
     monkeypatch.setattr("cytolab.parallel.usable_cores", lambda: 2)
     values, problems = saving.load(tmp_path / "measurer.pt").measure(paths)
-    assert np.array_equal(values, alone[0]) and problems == alone[1] == [""] * 16
+    assert np.array_equal(values, alone) and problems == [""] * 16
 
 
 def test_a_cell_with_no_outline_is_nan_with_its_own_name_also_from_the_cache(files, tmp_path):

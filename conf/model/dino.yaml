@@ -1,0 +1,15 @@
+# DINOv2-S, fine-tuned gently: at 1e-4 it forgets more than it learns.
+defaults:
+  - resnet
+  - _self_
+
+name: dino
+backbone: vit_small_patch14_dinov2.lvd142m
+readout: cell
+depth: 0.67
+frozen_stages: 3
+lr: 3.0e-5
+head_lr: 5.0e-4
+batch_size: 16
+duration: 0.6
+stain: 0.5
