@@ -46,10 +46,12 @@ def resnet(scratch: Path) -> Iterator[Timing]:
         seconds, memory = run_cytolab(*predict, f"input={scratch / str(count)}")
         yield Timing(f"`predict`, ResNet, {count:,} images", seconds, note=f"{memory:.2f} GB")
     classifier, model = cytolab.load(run_folder), timm.create_model("resnet18", num_classes=4).eval()
-    ours = fastest(lambda: classifier.predict(scratch / "100"), 2)
-    for batch in (1, 32):
-        theirs = fastest(lambda batch=batch: plain.predict(model, cells[:100], 96, 4, batch), 2)
-        yield Timing("`Classifier.predict`, ResNet, 100 images", ours, f"timm loop, batches of {batch}", theirs, "2×")
+    for count, batch in ((100, 1), (100, 32), (1000, 32)):
+        repeats = 3 if count == 100 else 1
+        ours = fastest(lambda n=count: classifier.predict(scratch / str(n)), repeats)
+        theirs = fastest(lambda n=count, b=batch: plain.predict(model, cells[:n], 96, 4, b), repeats)
+        work = f"`Classifier.predict`, ResNet, {count:,} images"
+        yield Timing(work, ours, f"timm loop, batches of {batch}", theirs, "2×")
     yield Timing("`export`, ResNet", run_cytolab("export", f"run={run_folder}", f"output={scratch}/m.onnx")[0])
     write_cells(scratch / "new", 100, seed=1)
     evaluate = ["evaluate", f"run={run_folder}", f"data.root={scratch}/new", "include_seen=true", f"output={scratch}/e"]

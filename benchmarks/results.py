@@ -1,20 +1,32 @@
-"""`python -m benchmarks.results OUTPUT [MODEL ...]`: each classifier on each data set, as in docs/results.md.
-
-Finished runs in OUTPUT are used again.
-"""
+"""`python -m benchmarks.results OUTPUT`: the tables of docs/results.md. Finished runs in OUTPUT are used again."""
 
 import sys
+from dataclasses import dataclass
 from pathlib import Path
+from time import process_time
 
+import numpy as np
 import pandas as pd
 
+from cytolab.data.classes import Classes
+from cytolab.evaluation.comparison import Tested
 from cytolab.evaluation.results import is_finished, read_metrics
-from cytolab.evaluation.summary import figure
+from cytolab.evaluation.summary import figure, summarise
 
 from .commands import ROW_MODELS, quietly
 from .harness import data_folder, herlev_settings
 
-MODELS = {"best": "experiment=best"} | {name: f"model={name}" for name in ("resnet_weighted", "probe", *ROW_MODELS)}
+MODELS = {"best": ["experiment=best"]} | {
+    name: [f"model={name}"] for name in ("dino", "resnet_weighted", "probe", *ROW_MODELS)
+}
+INGREDIENTS = {
+    "last_layer": ["model=probe", "embeddings.readout=backbone"],
+    "probe": MODELS["probe"],
+    "frozen_dino": ["experiment=best", "model.members.network=null"],
+    "dino": MODELS["dino"],
+    "best": MODELS["best"],
+    "resnet_weighted": MODELS["resnet_weighted"],
+}
 FIGURES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
@@ -23,35 +35,85 @@ FIGURES = {
 }
 
 
-def data_sets() -> dict[str, list[str]]:
-    sheet = [*herlev_settings("herlev_features"), "fold=all"]
+@dataclass(frozen=True)
+class Data:
+    name: str
+    settings: list[str]
+    folds: int
+
+    def runs(self, output: Path, model: str) -> list[Path]:
+        folders = [output / self.name / model / f"fold{fold}" for fold in range(self.folds)]
+        for fold, folder in enumerate(folders):
+            if not is_finished(folder):
+                words = [*(MODELS | INGREDIENTS)[model], *self.settings, f"fold={fold}", f"output={folder}"]
+                start = process_time()
+                quietly("train", *words, "report=false")
+                (folder / "seconds.txt").write_text(str(process_time() - start))
+        return folders
+
+
+def data_sets() -> dict[str, Data]:
+    cric, sheet = ["data=tct", f"data.root={data_folder() / 'cric'}"], herlev_settings("herlev_features")
     return {
-        "Herlev": [*herlev_settings(), "fold=all"],
-        "CRIC": ["data=tct", f"data.root={data_folder() / 'cric'}"],
-        "marrow": ["data=bone_marrow", f"data.root={data_folder() / 'marrow'}"],
-        "sheet": sheet,
-        "sheet, 2 classes": [*sheet, "data.binary=true"],
+        "Herlev": Data("herlev", herlev_settings(), 5),
+        "Herlev by cell": Data("by_cell", [*herlev_settings(), "data.use_groups=false", "data.use_folds=false"], 5),
+        "CRIC": Data("cric", cric, 2),
+        "CRIC, five folds": Data("cric", cric, 5),
+        "marrow": Data("marrow", ["data=bone_marrow", f"data.root={data_folder() / 'marrow'}"], 2),
+        "sheet": Data("sheet", sheet, 5),
+        "sheet, 2 classes": Data("binary_sheet", [*sheet, "data.binary=true"], 5),
     }
 
 
-def results(output: Path, models: list[str]) -> pd.DataFrame:
+def models_for(data: str) -> list[str]:
+    fewer = {"Herlev by cell": ["frozen_dino", "probe", "svm"], "CRIC, five folds": ["resnet_weighted"]}
+    return fewer.get(data) or list(ROW_MODELS if data.startswith("sheet") else MODELS)
+
+
+def results(output: Path) -> pd.DataFrame:
     rows = []
-    for data, settings in data_sets().items():
-        for model in models:
-            if data.startswith("sheet") and model not in ROW_MODELS:
-                continue
-            folder = output / data / model
-            if not is_finished(folder):
-                quietly("train", MODELS[model], *settings, "report=false", f"output={folder}")
-            metrics = read_metrics(folder)
-            figures = {
-                title: figure(metrics, name).replace("%", "").replace(" to ", "–") for name, title in FIGURES.items()
-            }
-            rows.append({"Data": data, "Model": f"`{model}`", **figures})
+    for name, data in data_sets().items():
+        for model in models_for(name):
+            runs = data.runs(output, model)
+            tested = Tested.read(model, runs)
+            metrics = summarise(tested.cells, tested.classes, tested.cells["group"])
+            figures = {title: _short(metrics, key) for key, title in FIGURES.items()}
+            seconds = np.median([float((run / "seconds.txt").read_text()) for run in runs])
+            time = f"{seconds / 60:.0f} min" if seconds > 100 else f"{seconds:.0f} s" if seconds > 1 else "1 s"
+            rows.append({"Data": name, "Model": f"`{model}`", **figures, "Two classes": _binary(tested), "Time": time})
     return pd.DataFrame(rows).replace("not defined", "")
 
 
+def ingredients(output: Path) -> pd.DataFrame:
+    """Balanced accuracy on validation, which is all that the recipe was chosen by."""
+    return pd.DataFrame(
+        {
+            name: {
+                step: f"{100 * np.mean([read_metrics(run)['validation_score'] for run in data.runs(output, step)]):.1f}"
+                for step in INGREDIENTS
+            }
+            for name, data in data_sets().items()
+            if name in ("Herlev", "CRIC", "marrow")
+        }
+    ).reset_index(names="Step")
+
+
+def _binary(tested: Tested) -> str:
+    """The accuracy of the call, counting only whether it is a normal class."""
+    if not tested.classes.screens:
+        return ""
+    cells, suspicion = tested.cells, tested.classes.suspicion(tested.cells[tested.classes.probability_columns].values)
+    sides = {name: "normal" if name in tested.classes.normal else "abnormal" for name in tested.classes.names}
+    two = cells.replace({"label": sides, "predicted": sides}).assign(p_normal=1 - suspicion, p_abnormal=suspicion)
+    return _short(summarise(two, Classes(["normal", "abnormal"], ["normal"]), cells["group"]), "accuracy")
+
+
+def _short(metrics: dict, name: str) -> str:
+    return figure(metrics, name).replace("%", "").replace(" to ", "–")
+
+
 if __name__ == "__main__":
-    if len(sys.argv) < 2:
+    if len(sys.argv) != 2:
         sys.exit(__doc__)
-    print(results(Path(sys.argv[1]), sys.argv[2:] or list(MODELS)).to_markdown(index=False, disable_numparse=True))
+    for table in (results, ingredients):
+        print(table(Path(sys.argv[1])).to_markdown(index=False, disable_numparse=True), end="\n\n")

@@ -31,7 +31,13 @@ FIGURES = {
 
 def train(output: Path, *settings: str) -> Path:
     folder = output / ",".join(settings).replace("model.", "")
-    cric = ["data=tct", f"data.root={data_folder() / 'cric'}", "fold=all", "report=false"]
+    cric = [
+        "data=tct",
+        f"data.root={data_folder() / 'cric'}",
+        "fold=all",
+        "report=false",
+        "embeddings.readout=backbone",
+    ]
     with contextlib.suppress(AlreadyFinished):
         quietly("train", *cric, *settings, f"output={folder}")
     return folder

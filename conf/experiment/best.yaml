@@ -1,5 +1,5 @@
 # @package _global_
-# For accuracy: a fine-tuned ResNet, an SVM on DINOv2's embeddings and an SVM on measurements vote together.
+# For accuracy: a fine-tuned DINOv2 votes with a head on a frozen one, which sees the cell at twice the size.
 defaults:
   - override /model: ensemble
 
@@ -8,4 +8,5 @@ model:
 
 embeddings:
   backbone: vit_small_patch14_dinov2.lvd142m
-  size: 112
+  size: 224
+  depth: 0.67

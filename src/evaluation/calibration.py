@@ -12,23 +12,25 @@ CONFIDENCE = 0.75
 HIGHEST_THRESHOLD = 0.5
 
 
-def fit_calibration(logits: np.ndarray, labels: np.ndarray, with_bias: bool) -> tuple[float, np.ndarray]:
-    """The scale, and the bias for each class, under which the logits best predict the labels.
+def fit_calibration(logits: np.ndarray, labels: np.ndarray, with_bias: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Each model's scale, and each class's bias, under which the mean of models×N×K logits best predicts the labels.
 
     Weak priors hold both near no change, so that few or perfectly separated cells cannot push them to extremes.
+    Cells that some model could not score take no part.
     """
-    logits = log_softmax(logits.astype(np.float64), axis=1).clip(min=-100)
-    truth = np.eye(logits.shape[1])[labels]
+    scored = np.isfinite(logits).all(axis=(0, 2))
+    logits = log_softmax(logits[:, scored].astype(np.float64), axis=2).clip(min=-100)
+    models, truth = len(logits), np.eye(logits.shape[2])[labels[scored]]
 
     def cost(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        scaled = np.exp(parameters[0]) * logits
-        log_p = log_softmax(scaled + parameters[1:], axis=1)
+        scaled = np.exp(parameters[:models, None, None]) * logits / models
+        log_p = log_softmax(scaled.sum(axis=0) + parameters[models:], axis=1)
         error = np.exp(log_p) - truth
-        slope = np.append((error * scaled).sum(), error.sum(axis=0) * with_bias)
+        slope = np.append((error * scaled).sum(axis=(1, 2)), error.sum(axis=0) * with_bias)
         return -(truth * log_p).sum() + parameters @ parameters, slope + 2 * parameters
 
-    fitted = minimize(cost, np.zeros(logits.shape[1] + 1), jac=True, method="L-BFGS-B").x
-    return float(np.exp(fitted[0])), fitted[1:]
+    fitted = minimize(cost, np.zeros(models + logits.shape[2]), jac=True, method="L-BFGS-B").x
+    return np.exp(fitted[:models]), fitted[models:]
 
 
 def check_sensitivity(sensitivity: float) -> None:

@@ -28,7 +28,7 @@ UNSCORED = "not scored"
 
 
 class Member(saving.Saveable):
-    """A network and its input. `weight` puts its logits on the common scale, and `shift` is added for the call."""
+    """A network and its input. `weight` is its say in the vote, and `shift` is added for the call."""
 
     def __init__(self, inputs: Inputs, network: Network, weight: float = 1.0, shift: list[float] | None = None) -> None:
         self.settings = {"inputs": inputs, "network": network, "weight": weight, "shift": shift}

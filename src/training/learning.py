@@ -29,6 +29,11 @@ class MemberRecipe:
     make_inputs: Callable[[Samples], Inputs]
     """Given the training cells."""
 
+    @property
+    def shifts_priors(self) -> bool:
+        """Whether it learns as if the classes were more or less common than they are."""
+        return getattr(self.learner, "shifts_priors", False)
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -58,19 +63,17 @@ def learn(recipe: Recipe, train: Samples, validation: Samples, classes: Classes,
         member = Member(fitted["inputs"], fitted["network"])
         encoded.append(member.inputs.encode(validation, recipe.device))
         logits.append(member.logits(encoded[-1], len(classes.names), recipe.device))
-        if len(recipe.members) > 1:
-            member = _as_one_of_several(
-                member, member_recipe, logits[-1], labels, classes.numbers(train.table["label"])
-            )
         members.append(member)
         history += [{"model": member_recipe.name, **row} for row in fitted["history"]]
         notes += fitted["notes"]
+    if len(members) > 1:
+        members = _weighted(members, recipe, logits, labels, classes.numbers(train.table["label"]))
     classifier = Classifier(asdict(classes), members)
     classifier.device = recipe.device
     vote = classifier.mean_vote(logits)
-    shifted = len(members) > 1 or getattr(recipe.members[0].learner, "shifts_priors", False)
-    classifier.scale, bias = _calibrate(vote, labels, shifted)
-    classifier.bias = bias.tolist()
+    shifted = len(members) > 1 or recipe.members[0].shifts_priors
+    scale, bias = fit_calibration(vote.numpy()[None], labels, shifted)
+    classifier.scale, classifier.bias = scale.item(), bias.tolist()
     if classes.screens:
         abnormal = ~np.array(classes.is_normal)[labels]
         suspicion = classes.suspicion(classifier.probabilities(vote.double()).numpy())
@@ -113,15 +116,13 @@ def _part(samples: Samples, encoded: Encoded, classes: Classes) -> Part:
     return Part(encoded.values, classes.numbers(samples.table["label"])[encoded.usable])
 
 
-def _calibrate(logits: torch.Tensor, labels: np.ndarray, with_bias: bool) -> tuple[float, np.ndarray]:
-    scored = logits.isfinite().all(1).numpy()
-    return fit_calibration(logits.numpy()[scored], labels[scored], with_bias)
-
-
-def _as_one_of_several(
-    member: Member, recipe: MemberRecipe, logits: torch.Tensor, labels: np.ndarray, train_labels: np.ndarray
-) -> Member:
-    """Members vote on one scale, and with the classes balanced as a ResNet's are."""
-    balanced = getattr(recipe.learner, "shifts_priors", False)
-    shift = None if balanced else np.log(class_weights(train_labels)).tolist()
-    return Member(member.inputs, member.network, _calibrate(logits, labels, balanced)[0], shift)
+def _weighted(
+    members: list[Member], recipe: Recipe, logits: list[torch.Tensor], labels: np.ndarray, train_labels: np.ndarray
+) -> list[Member]:
+    """A member counts for what it adds on validation, and votes with the classes balanced as a ResNet's are."""
+    weights = fit_calibration(np.stack(logits), labels, with_bias=True)[0].tolist()
+    shift = np.log(class_weights(train_labels))
+    return [
+        Member(member.inputs, member.network, weight, None if own.shifts_priors else (weight * shift).tolist())
+        for member, own, weight in zip(members, recipe.members, weights, strict=True)
+    ]

@@ -96,8 +96,17 @@ def test_calibration_undoes_a_known_distortion():
     honest = softmax(1.5 * random.normal(size=(8000, 3)), axis=1)
     labels = (honest.cumsum(1) < random.random((8000, 1))).sum(1)
     distorted = 3 * np.log(honest) + [0, 2, -1]
-    scale, bias = fit_calibration(distorted, labels, with_bias=True)
+    scale, bias = fit_calibration(distorted[None], labels, with_bias=True)
     assert np.abs(softmax(scale * distorted + bias, axis=1) - honest).max() < 0.04
+
+
+def test_a_model_that_knows_nothing_gets_no_say_and_unscored_cells_no_part():
+    random = np.random.default_rng(0)
+    informed, noise = 1.5 * random.normal(size=(2, 4000, 3))
+    labels = (softmax(informed, axis=1).cumsum(1) < random.random((4000, 1))).sum(1)
+    noise[:100] = np.nan
+    scales, _ = fit_calibration(np.stack([informed, noise]), labels, with_bias=True)
+    assert scales[0] / 2 == pytest.approx(1, abs=0.1) and scales[1] / 2 < 0.06
 
 
 @pytest.mark.parametrize("cells", [40, 90, 400])

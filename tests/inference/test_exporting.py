@@ -54,14 +54,29 @@ def test_models_of_measurements(cytolab, table, tmp_path, model):
     assert_onnx_agrees(cytolab, tmp_path / "run", type(tmp_path)(table[1].partition("=")[2]), tmp_path)
 
 
-def test_the_best_recipe_trains_reports_and_exports(cytolab, cells, tmp_path):
-    torch.save(timm.create_model("test_resnet").state_dict(), tmp_path / "weights.pth")
-    network = ["backbone=test_resnet", "size=32", f"weights={tmp_path}/weights.pth", "views=1"]
+@pytest.fixture
+def small_best(cells, tmp_path):
+    """With data=folder, which has no order of severity."""
+    torch.save(timm.create_model("test_vit").state_dict(), tmp_path / "weights.pth")
+    network = ["backbone=test_vit", "size=32", f"weights={tmp_path}/weights.pth", "views=1"]
     small = [f"{home}.{setting}" for home in ("embeddings", "model.members.network") for setting in network]
-    data = ["data=tct", f"data.root={cells}", "trainer.max_epochs=1"]
-    cytolab("train", "experiment=best", *data, *small, f"output={tmp_path}/run")
+    return ["experiment=best", "data=folder", f"data.root={cells}", "trainer.max_epochs=1", *small]
+
+
+def test_the_best_recipe_with_a_member_added_trains_reports_and_exports(cytolab, small_best, cells, tmp_path):
+    cytolab("train", *small_best, "+model@model.members.measurements=svm", f"output={tmp_path}/run")
     own = pd.read_csv(tmp_path / "run/predictions.csv")
     again = own[["image"]].merge(package.load(tmp_path / "run").predict(cells))
     np.testing.assert_allclose(again["p_HSIL"], own["p_HSIL"], atol=1e-4)
     assert (tmp_path / "run/report.html").exists()
+    assert_onnx_agrees(cytolab, tmp_path / "run", cells / "LSIL", tmp_path)
+
+
+def test_the_folds_of_a_run_share_their_frozen_backbone(cytolab, small_best, cells, tmp_path):
+    cytolab("train", *small_best, "model.members.network=null", "fold=all", "report=false", f"output={tmp_path}/run")
+    model = package.load(tmp_path / "run")
+    assert (len(model.members), len(model.inputs)) == (5, 1)
+    shared = model.predict(cells / "LSIL")
+    model.members = [package.load(tmp_path / f"run/fold{fold}").members[0] for fold in range(5)]
+    pd.testing.assert_frame_equal(model.predict(cells / "LSIL"), shared)
     assert_onnx_agrees(cytolab, tmp_path / "run", cells / "LSIL", tmp_path)

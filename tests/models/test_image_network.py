@@ -1,8 +1,11 @@
+import numpy as np
 import pytest
 import torch
 
+from cytolab.data.framing import Frame
 from cytolab.errors import CytolabError
 from cytolab.models import saving
+from cytolab.models.backbones import patch_side
 from cytolab.models.image_network import ImageNetwork
 
 BACKBONES = ["test_resnet", "test_vit", "test_convnext", "test_efficientnet", "test_byobnet"]
@@ -49,7 +52,9 @@ def test_the_readout_equals_a_plain_loop():
 def test_frozen_stages_of_a_transformer_include_its_position_table():
     network = ImageNetwork("test_vit", 2, 64)
     network.freeze(2)
-    trained = {name.split(".")[:2][-1] for name, weights in network.backbone.named_parameters() if weights.requires_grad}
+    trained = {
+        name.split(".")[:2][-1] for name, weights in network.backbone.named_parameters() if weights.requires_grad
+    }
     assert "1" in trained and not trained & {"pos_embed", "cls_token", "proj", "0"}
 
 
@@ -57,3 +62,8 @@ def test_frozen_stages_of_a_transformer_include_its_position_table():
 def test_impossible_readouts_are_refused(settings):
     with pytest.raises(CytolabError, match="set it to"):
         ImageNetwork("test_resnet", 2, 64, **settings)
+
+
+@pytest.mark.parametrize(("backbone", "size"), [("vit_small_patch14_dinov2.lvd142m", 98), ("resnet18", 96)])
+def test_the_default_size_is_a_whole_number_of_patches(backbone, size):
+    assert Frame.suited_to(np.full(9, 100), patch=patch_side(backbone)).size == size
