@@ -30,7 +30,7 @@ def refuse_leaking_segmenter(cfg: DictConfig, splits: dict[int, Samples]) -> Non
             )
 
 
-def _pixels(cfg: DictConfig, model: DictConfig, train: Samples) -> Inputs:
+def _pixels(cfg: DictConfig, model: DictConfig, train: Samples) -> Pixels:
     from ..models.backbones import patch_side
 
     return Pixels.suited_to(train, model.size, cfg.data.zoom, patch_side(model.backbone))
