@@ -25,7 +25,6 @@ INGREDIENTS = {
     "frozen_dino": ["experiment=best", "model.members.network=null"],
     "dino": MODELS["dino"],
     "best": MODELS["best"],
-    "resnet_weighted": MODELS["resnet_weighted"],
 }
 FIGURES = {
     "accuracy": "Accuracy",
@@ -54,19 +53,27 @@ class Data:
 
 def data_sets() -> dict[str, Data]:
     cric, sheet = ["data=tct", f"data.root={data_folder() / 'cric'}"], herlev_settings("herlev_features")
+    marrow = ["data=bone_marrow", f"data.root={data_folder() / 'marrow'}"]
     return {
         "Herlev": Data("herlev", herlev_settings(), 5),
         "Herlev by cell": Data("by_cell", [*herlev_settings(), "data.use_groups=false", "data.use_folds=false"], 5),
         "CRIC": Data("cric", cric, 2),
         "CRIC, five folds": Data("cric", cric, 5),
-        "marrow": Data("marrow", ["data=bone_marrow", f"data.root={data_folder() / 'marrow'}"], 2),
+        "marrow": Data("marrow", marrow, 2),
+        "marrow, fold 0": Data("marrow", marrow, 1),
         "sheet": Data("sheet", sheet, 5),
         "sheet, 2 classes": Data("binary_sheet", [*sheet, "data.binary=true"], 5),
     }
 
 
 def models_for(data: str) -> list[str]:
-    fewer = {"Herlev by cell": ["frozen_dino", "probe", "svm"], "CRIC, five folds": ["resnet_weighted"]}
+    fewer = {
+        "Herlev by cell": ["frozen_dino", "probe", "svm"],
+        "CRIC, five folds": ["resnet_weighted"],
+        "marrow": [model for model in MODELS if model != "resnet_weighted"],
+        "marrow, fold 0": ["best", "resnet_weighted"],
+        "Herlev": [*MODELS, "frozen_dino"],
+    }
     return fewer.get(data) or list(ROW_MODELS if data.startswith("sheet") else MODELS)
 
 
