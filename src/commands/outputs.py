@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..errors import CytolabError
-from ..training.run_folder import is_occupied
 
 
 def new_file(path: Path | str, overwrite: bool, inputs: Iterable[str | None] = ()) -> Path:
@@ -22,7 +21,7 @@ def new_file(path: Path | str, overwrite: bool, inputs: Iterable[str | None] = (
 
 def new_folder(path: Path | str) -> Path:
     folder = Path(path).expanduser()
-    if is_occupied(folder):
+    if folder.is_file() or (folder.exists() and any(folder.iterdir())):
         raise CytolabError(f"{folder} is not empty, and is never overwritten; set output to a new folder")
     return folder
 

@@ -11,7 +11,6 @@ from ..data.tables import write_table
 from ..errors import CytolabError
 from ..models import saving
 from ..segmentation.base import Segmenter
-from ..segmentation.cell_unet import TrainedOutliner
 from ..segmentation.job import Item, Job
 from ..segmentation.marks import BOX, POINT, Mark, checked_mark, read_marks
 from ..segmentation.truth import RANKED_BY
@@ -108,10 +107,14 @@ def _segmenters(cfg: DictConfig) -> dict[str, Segmenter]:
 
 
 def _trained(run: Path) -> Segmenter:
-    folds = saving.load_folds(run)
-    if not isinstance(folds[0], Segmenter):
+    if any(run.glob("fold*/model.pt")):
+        from ..segmentation.cell_unet import load_outliner
+
+        return load_outliner(run, "run")
+    segmenter = saving.load(run if run.is_file() else run / "model.pt")
+    if not isinstance(segmenter, Segmenter):
         raise CytolabError(f"{run} holds no segmenter; set run to a folder made by `cytolab train model=unet`")
-    return TrainedOutliner.together(folds) if len(folds) > 1 else folds[0]
+    return segmenter
 
 
 def _without_regions(place: str, key: str = "input") -> tuple[str, str | None]:

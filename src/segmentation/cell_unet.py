@@ -29,11 +29,6 @@ class TrainedOutliner(Segmenter, saving.Saveable):
         self.trained_on = trained_on
         self.settings = {"networks": networks, "trained_on": trained_on}
 
-    @classmethod
-    def together(cls, folds: Sequence["TrainedOutliner"]) -> "TrainedOutliner":
-        networks = [network for fold in folds for network in fold.networks]
-        return cls(networks, sorted({digest for fold in folds for digest in fold.trained_on}))
-
     def __call__(self, images: Sequence[np.ndarray]) -> list[Segmentation]:
         return [self._outline(to_rgb8(image)) for image in images]
 
@@ -56,7 +51,10 @@ def load_outliner(run: Path | str, key: str = "segmenter") -> TrainedOutliner:
     folds = saving.load_folds(path)
     if not all(isinstance(fold, TrainedOutliner) for fold in folds):
         raise CytolabError(f"{path} holds no segmenter; set {key} to a folder made by `cytolab train model=unet`")
-    return TrainedOutliner.together(folds)
+    return TrainedOutliner(
+        [network for fold in folds for network in fold.networks],
+        sorted({digest for fold in folds for digest in fold.trained_on}),
+    )
 
 
 def _surest_parts(logits: np.ndarray) -> np.ndarray:
