@@ -38,7 +38,9 @@ def check_sensitivity(sensitivity: float) -> None:
         raise CytolabError(f"sensitivity is {sensitivity}; set it to a share between 0 and 1, such as 0.95")
 
 
-def safe_threshold(abnormal_scores: np.ndarray, groups: np.ndarray, sensitivity: float) -> tuple[float, bool]:
+def safe_threshold(
+    abnormal_scores: np.ndarray, labels: np.ndarray, groups: np.ndarray, sensitivity: float
+) -> tuple[float, bool]:
     """The threshold, and whether there were enough abnormal cells to vouch for it.
 
     Below the k-th lowest of n scores lies a share of all abnormal cells that exceeds 1 − sensitivity only if fewer
@@ -49,18 +51,22 @@ def safe_threshold(abnormal_scores: np.ndarray, groups: np.ndarray, sensitivity:
     rank = int((bdtrc(np.arange(len(scores)), len(scores), 1 - sensitivity) >= CONFIDENCE).sum())
     if rank:
         unmargined = (1 - sensitivity) * (len(scores) + 1)
-        rank = max(1, round(unmargined - (unmargined - rank) * _design_effect(abnormal_scores, groups) ** 0.5))
+        margin = (unmargined - rank) * _design_effect(abnormal_scores, labels, groups) ** 0.5
+        rank = max(1, round(unmargined - margin))
     threshold = scores[rank - 1] if rank else min([*scores[:1], 1 - sensitivity])
     # A hair lower, so that rounding cannot unflag the very cell that set it.
     return float(np.clip(threshold * (1 - 1e-4), 1e-12, HIGHEST_THRESHOLD)), rank > 0
 
 
-def _design_effect(scores: np.ndarray, groups: np.ndarray) -> float:
+def _design_effect(scores: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> float:
     """How many times more the count of low scores varies than it would among independent cells.
 
-    Low means the lowest quarter: the misses themselves are too few to measure it by.
+    Low means the lowest quarter: the misses themselves are too few to measure it by. Validation is dealt a fixed share
+    of each class, so a group adds variance only by differing from its own classes, not by holding an easy one.
     """
     low = scores <= np.quantile(scores, 0.25)
-    excess = low - low.mean()
+    if low.all():
+        return 1.0
+    excess = low - (np.bincount(labels, low) / np.bincount(labels).clip(min=1))[labels]
     by_group = np.bincount(np.unique(groups, return_inverse=True)[1], excess)
-    return max(1.0, by_group @ by_group / (excess @ excess)) if excess.any() else 1.0
+    return max(1.0, by_group @ by_group / (len(low) * low.var()))

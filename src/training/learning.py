@@ -78,7 +78,9 @@ def learn(recipe: Recipe, train: Samples, validation: Samples, classes: Classes,
         abnormal = ~np.array(classes.is_normal)[labels]
         suspicion = classes.suspicion(classifier.probabilities(vote.double()).numpy())
         groups = validation.table["group"].to_numpy()
-        classifier.threshold, vouched = safe_threshold(suspicion[abnormal], groups[abnormal], recipe.sensitivity)
+        classifier.threshold, vouched = safe_threshold(
+            suspicion[abnormal], labels[abnormal], groups[abnormal], recipe.sensitivity
+        )
         if not vouched:
             notes.append(
                 f"Validation has only {abnormal.sum()} abnormal cells, too few to vouch for {recipe.sensitivity:.0%} "

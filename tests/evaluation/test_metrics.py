@@ -109,11 +109,16 @@ def test_a_model_that_knows_nothing_gets_no_say_and_unscored_cells_no_part():
     assert scales[0] / 2 == pytest.approx(1, abs=0.1) and scales[1] / 2 < 0.06
 
 
+def threshold_of_one_class(scores, groups=None):
+    groups = np.arange(len(scores)) if groups is None else groups
+    return safe_threshold(scores, np.ones(len(scores), int), groups, 0.95)
+
+
 @pytest.mark.parametrize("cells", [40, 90, 400])
 def test_the_threshold_reaches_its_sensitivity_three_times_in_four(cells):
     random = np.random.default_rng(cells)
     # Scores are uniform, so a threshold is itself the share of abnormal cells that it misses.
-    missed = np.array([safe_threshold(random.random(cells), np.arange(cells), 0.95)[0] for _ in range(2000)])
+    missed = np.array([threshold_of_one_class(random.random(cells))[0] for _ in range(2000)])
     assert 0.73 <= (missed <= 0.05).mean() <= 0.93 and 0.02 < missed.mean() < 0.05
 
 
@@ -123,10 +128,20 @@ def test_the_threshold_keeps_its_odds_when_the_cells_of_a_group_are_alike(likene
     for _ in range(1000):
         groups = np.repeat(np.arange(25), random.geometric(1 / 12, 25))
         shared, own = random.normal(size=25)[groups], random.normal(size=len(groups))
-        missed.append(safe_threshold(ndtr(likeness**0.5 * shared + (1 - likeness) ** 0.5 * own), groups, 0.95)[0])
+        missed.append(threshold_of_one_class(ndtr(likeness**0.5 * shared + (1 - likeness) ** 0.5 * own), groups)[0])
+    assert 0.7 <= (np.array(missed) <= 0.05).mean() <= 0.85
+
+
+def test_one_large_group_of_an_easy_class_does_not_widen_the_margin():
+    random, missed = np.random.default_rng(0), []
+    labels, groups = np.repeat([1, 2], 150), np.append(np.arange(150) // 6, np.full(150, 25))
+    for _ in range(1000):
+        hard = ndtr(0.3**0.5 * random.normal(size=25)[groups[:150]] + 0.7**0.5 * random.normal(size=150))
+        # The hard class fills the lower half of a uniform score, and the easy one the upper.
+        missed.append(safe_threshold(np.append(hard, 1 + random.random(150)) / 2, labels, groups, 0.95)[0])
     assert 0.7 <= (np.array(missed) <= 0.05).mean() <= 0.85
 
 
 def test_few_or_easy_validation_cells_give_a_cautious_threshold():
-    assert safe_threshold(np.array([0.9, 0.99]), np.arange(2), 0.95) == (pytest.approx(0.05, rel=1e-3), False)
-    assert safe_threshold(np.full(100, 0.999), np.arange(100), 0.95) == (0.5, True)
+    assert threshold_of_one_class(np.array([0.9, 0.99])) == (pytest.approx(0.05, rel=1e-3), False)
+    assert threshold_of_one_class(np.full(100, 0.999)) == (0.5, True)
