@@ -1,4 +1,4 @@
-# DINOv2-S, fine-tuned gently: at 1e-4 it forgets more than it learns.
+# DINOv2-S, fine-tuned gently, so that it keeps what it knows of texture.
 defaults:
   - resnet
   - _self_

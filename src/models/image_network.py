@@ -61,6 +61,8 @@ class ImageNetwork(Network):
         if readout == "cell" and hasattr(self.backbone, "prune_intermediate_layers"):  # nearly all of timm's have it
             self.readout = CellReadout(self.backbone, size, depth)
             self.width = self.readout.width
+        elif depth < 1:
+            raise CytolabError(f"timm cannot give the stages of {backbone}, so it cannot be cut short; set depth to 1")
         self.head = _head(self.width, n_classes, rules)
         if self.readout and n_classes:  # the stages' values differ widely in scale
             self.head = nn.Sequential(nn.BatchNorm1d(self.width, affine=False), self.head)

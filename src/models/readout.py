@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..errors import CytolabError
+from .checks import require
 
 _STAGES_READ = (0.5, 0.75, 1.0)  # as shares of the depth that is kept
 _CENTRE_SPREAD = 0.17  # of the image's side
@@ -34,10 +34,9 @@ class CellReadout:
 
 
 def check_readout(readout: str, depth: float) -> None:
-    if readout not in ("cell", "backbone"):
-        raise CytolabError(f"readout is {readout}; set it to cell or backbone")
-    if not 0 < depth <= 1 or (depth < 1 and readout != "cell"):
-        raise CytolabError(f"depth is {depth}; set it to 1, or with readout=cell to a share between 0 and 1")
+    require(readout in ("cell", "backbone"), "readout", readout, "cell or backbone")
+    fits = depth == 1 or (readout == "cell" and 0 < depth < 1)
+    require(fits, "depth", depth, "1, or with readout=cell to a share between 0 and 1")
 
 
 def _pool(maps: Tensor) -> Tensor:

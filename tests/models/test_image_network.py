@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import timm
 import torch
 
 from cytolab.data.framing import Frame
@@ -62,6 +63,14 @@ def test_frozen_stages_of_a_transformer_include_its_position_table():
 def test_impossible_readouts_are_refused(settings):
     with pytest.raises(CytolabError, match="set it to"):
         ImageNetwork("test_resnet", 2, 64, **settings)
+
+
+def test_a_backbone_without_stages_is_read_whole_and_cannot_be_cut(monkeypatch):
+    monkeypatch.delattr(timm.models.ResNet, "prune_intermediate_layers")
+    network = ImageNetwork("test_resnet", 0, 64, readout="cell").eval()
+    torch.testing.assert_close(network(images()), network.backbone(network.normalise(images())))
+    with pytest.raises(CytolabError, match="set depth to 1"):
+        ImageNetwork("test_resnet", 0, 64, readout="cell", depth=0.5)
 
 
 @pytest.mark.parametrize(("backbone", "size"), [("vit_small_patch14_dinov2.lvd142m", 98), ("resnet18", 96)])
