@@ -38,3 +38,10 @@ def test_runs_with_different_test_cells_are_refused(cytolab, sweep, tmp_path):
     with pytest.raises(CytolabError, match="different test cells"):
         cytolab("compare", f"runs=['{first}','{second}']", f"output={tmp_path}/out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_folder_with_only_a_hidden_file_is_not_written_to(cytolab, sweep, tmp_path):
+    (tmp_path / ".notes").write_text("mine")
+    with pytest.raises(CytolabError, match="not empty"):
+        cytolab("compare", f"runs={sweep}", f"output={tmp_path}")
+    assert [file.name for file in tmp_path.iterdir()] == [".notes"]

@@ -67,6 +67,9 @@ def test_every_fold_of_unlabelled_images(cytolab, unlabelled, tmp_path):
     assert scores["image"].nunique() == len(scores) == metrics["cells"] == 16
     assert metrics["dice_cell"] == pytest.approx(scores["dice_cell"].mean())
     assert len(load_outliner(tmp_path / "run").networks) == len(metrics["folds"]) == 5
+    (tmp_path / "run/metrics.json").unlink()
+    with pytest.raises(CytolabError, match="not a finished run"):
+        cytolab("segment", f"input={tmp_path}/data/images", f"run={tmp_path}/run", f"output={tmp_path}/outlined")
 
 
 def test_a_bad_or_missing_mask_is_named_before_training(cytolab, unlabelled, tmp_path):
