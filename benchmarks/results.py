@@ -17,7 +17,7 @@ from .commands import ROW_MODELS, quietly
 from .harness import data_folder, herlev_settings
 
 MODELS = {"best": ["experiment=best"]} | {
-    name: [f"model={name}"] for name in ("dino", "resnet_weighted", "probe", *ROW_MODELS)
+    name: [f"model={name}"] for name in ("dino", "resnet_weighted", "resnet", "probe", *ROW_MODELS)
 }
 INGREDIENTS = {
     "last_layer": ["model=probe", "embeddings.readout=backbone"],

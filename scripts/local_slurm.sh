@@ -9,6 +9,11 @@ export SLURM_CONF=$home/slurm.conf
 
 if [ "$action" = stop ]; then
   scancel --user=root || true
+  # Job steps report their end to the daemons, and outlive them if those go first.
+  for _ in $(seq 60); do
+    [ -n "$(squeue --noheader 2>/dev/null)" ] || break
+    sleep 1
+  done
   for daemon in slurmd slurmctld munged; do
     [ ! -f "$home/$daemon.pid" ] || kill "$(cat "$home/$daemon.pid")" || true
   done
