@@ -60,7 +60,6 @@ def data_sets() -> dict[str, Data]:
         "CRIC": Data("cric", cric, 2),
         "CRIC, five folds": Data("cric", cric, 5),
         "marrow": Data("marrow", marrow, 2),
-        "marrow, fold 0": Data("marrow", marrow, 1),
         "sheet": Data("sheet", sheet, 5),
         "sheet, 2 classes": Data("binary_sheet", [*sheet, "data.binary=true"], 5),
     }
@@ -69,9 +68,7 @@ def data_sets() -> dict[str, Data]:
 def models_for(data: str) -> list[str]:
     fewer = {
         "Herlev by cell": ["frozen_dino", "probe", "svm"],
-        "CRIC, five folds": ["resnet_weighted"],
-        "marrow": [model for model in MODELS if model != "resnet_weighted"],
-        "marrow, fold 0": ["best", "resnet_weighted"],
+        "CRIC, five folds": ["best", "resnet_weighted"],
         "Herlev": [*MODELS, "frozen_dino"],
     }
     return fewer.get(data) or list(ROW_MODELS if data.startswith("sheet") else MODELS)
