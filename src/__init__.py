@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 __all__ = ["CytolabError", "load"]
 
 
-def load(run: Path | str) -> "Classifier":
+def load(run: Path | str) -> Classifier:
     """A run's classifier: `cytolab.load("runs/first").predict("new_cells")`."""
     from .inference import classifier  # torch takes seconds to import, and the command's help needs none of it
 

@@ -19,7 +19,9 @@ def usable_cores() -> int:
     return max(1, min(cores, int(asked))) if asked.isdigit() else cores
 
 
-def parallel_map(work: Callable[[Item], Result], items: Sequence[Item], *, chunk: int) -> Iterator[Result]:
+def parallel_map[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item], *, chunk: int
+) -> Iterator[Result]:
     """`map` in forked workers, each on one thread. `chunk` items should take about a tenth of a second.
 
     Workers inherit `work`, so it may be a closure. It must not use a GPU.

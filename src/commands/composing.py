@@ -88,7 +88,7 @@ def explained(verb: str, words: list[str]) -> Iterator[None]:
 
 
 def _compose(verb: str, overrides: list[str]) -> DictConfig:
-    with hydra.initialize_config_module("cytolab.conf", version_base="1.3"):
+    with hydra.initialize_config_module("cytolab.conf"):
         return hydra.compose(verb, overrides)
 
 

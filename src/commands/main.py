@@ -23,7 +23,7 @@ VERBS = {
 
 
 def main(arguments: list[str] | None = None) -> None:
-    # Importing torch makes a million lasting objects, which the collector would walk again and again, and at exit.
+    # Importing torch makes a million lasting objects, which the collector would walk again and again.
     gc.set_threshold(100_000)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a job's log may be ASCII, and a class name Chinese
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -41,8 +41,6 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(f"Error: {error.strerror}{place}; check the path, its permissions and the free space, and run again")
     except KeyboardInterrupt:
         sys.exit(130)
-    finally:
-        gc.freeze()
 
 
 def run(arguments: list[str]) -> None:

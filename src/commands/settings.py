@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra.errors import InstantiationException
-from hydra.utils import get_class, instantiate
+from hydra.utils import UNSAFE_DISABLE_EXECUTION_CHECKS, get_class, instantiate
 from omegaconf import DictConfig, OmegaConf
 
 from ..data.classes import Vocabulary
@@ -24,9 +24,14 @@ def plain(settings: DictConfig) -> dict[str, Any]:
     return container
 
 
+def build(settings: Any) -> Any:
+    """Makes an object of each `_target_`. These are the user's own settings, so what they name may run."""
+    return instantiate(settings, _convert_="all", _execution_whitelist_=UNSAFE_DISABLE_EXECUTION_CHECKS)
+
+
 def build_model(model: DictConfig) -> Any:
     try:
-        return instantiate({key: value for key, value in plain(model).items() if key not in _RESERVED}, _convert_="all")
+        return build({key: value for key, value in plain(model).items() if key not in _RESERVED})
     except InstantiationException as error:
         if isinstance(error.__cause__, CytolabError):
             raise error.__cause__ from None
@@ -53,7 +58,7 @@ def load_splits(cfg: DictConfig, labelled: bool = True) -> dict[int, Samples]:
 
 def trainer_arguments(cfg: DictConfig) -> dict[str, Any]:
     """What the user set of `trainer.*`; the rest is left to the model."""
-    return {key: value for key, value in instantiate(cfg.trainer, _convert_="all").items() if value is not None}
+    return {key: value for key, value in build(plain(cfg.trainer)).items() if value is not None}
 
 
 def run_path(cfg: DictConfig, following: bool = False) -> Path:

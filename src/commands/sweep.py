@@ -53,7 +53,7 @@ def run(verb: str, words: list[str]) -> None:
     # Hydra's multirun reads the command line itself, and passes errors on only under this variable.
     command_line = patch.object(sys, "argv", [sys.argv[0], "-m", *overrides, *placing])
     with explained(verb, words), command_line, patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
-        hydra.main("pkg://cytolab.conf", verb, "1.3")(lambda cfg: _run_job(swept, cfg))()
+        hydra.main("pkg://cytolab.conf", verb)(lambda cfg: _run_job(swept, cfg))()
     _rank(folder)
 
 

@@ -22,7 +22,7 @@ class Frame:
     zoom: float = 1.0
 
     @classmethod
-    def suited_to(cls, longer_sides: np.ndarray, size: int | None = None, zoom: float = 1.0, patch: int = 1) -> "Frame":
+    def suited_to(cls, longer_sides: np.ndarray, size: int | None = None, zoom: float = 1.0, patch: int = 1) -> Frame:
         """A size that is not given is a whole number of the backbone's patches."""
         reference = float(np.quantile(longer_sides, 0.75))
         if (longer_sides > reference).any():  # in coarse steps, so that the folds of a data set can share a cache

@@ -26,21 +26,21 @@ class Samples:
     """Broken files that the user asked to skip, and what is wrong with each."""
 
     @classmethod
-    def of_files(cls, images: dict[str, Path], masks: dict[str, Path] | None = None) -> "Samples":
+    def of_files(cls, images: dict[str, Path], masks: dict[str, Path] | None = None) -> Samples:
         mask_column = pd.Series([(masks or {}).get(name) for name in images], dtype=object)
         return cls(pd.DataFrame({"image": list(images), "path": list(images.values()), "mask": mask_column}))
 
     def __len__(self) -> int:
         return len(self.table)
 
-    def take(self, rows: Sequence[int] | np.ndarray | pd.Series | slice) -> "Samples":
+    def take(self, rows: Sequence[int] | np.ndarray | pd.Series | slice) -> Samples:
         """By place, or by a flag for each row."""
         places = rows if isinstance(rows, slice) else np.asarray(rows)
         values = None if self.values is None else self.values[places]
         return replace(self, table=self.table.iloc[places].reset_index(drop=True), values=values)
 
-    def having(self, **columns: object) -> "Samples":
+    def having(self, **columns: object) -> Samples:
         return replace(self, table=self.table.assign(**columns))
 
-    def noting(self, note: str) -> "Samples":
+    def noting(self, note: str) -> Samples:
         return replace(self, notes=[*self.notes, note])

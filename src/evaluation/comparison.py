@@ -24,7 +24,7 @@ class Tested:
     cells: pd.DataFrame
 
     @classmethod
-    def read(cls, name: str, runs: Sequence[Path]) -> "Tested":
+    def read(cls, name: str, runs: Sequence[Path]) -> Tested:
         """Several runs are the folds of one model."""
         tables = []
         for run in runs:

@@ -68,7 +68,7 @@ class Cell:
     whole: Region
 
     @classmethod
-    def of(cls, rgb: np.ndarray, mask: np.ndarray, margin: int = 8) -> "Cell":
+    def of(cls, rgb: np.ndarray, mask: np.ndarray, margin: int = 8) -> Cell:
         if mask.shape != rgb.shape[:2]:
             raise Unmeasurable(f"the mask's shape is {mask.shape} and its image's {rgb.shape[:2]}")
         x, y, width, height = cv2.boundingRect((mask > 0).view(np.uint8))

@@ -80,7 +80,7 @@ class Classifier(saving.Saveable):
         return list(dict.fromkeys(member.inputs for member in self.members))
 
     @property
-    def measurers(self) -> list["Measurer"]:
+    def measurers(self) -> list[Measurer]:
         return [inputs.measurer for inputs in self.inputs if isinstance(inputs, Measurements)]
 
     def predict(self, source: Path | str | pd.DataFrame) -> pd.DataFrame:

@@ -27,7 +27,7 @@ class Embeddings(Inputs):
         """Only training has one: new images come once, and should leave nothing behind."""
 
     @classmethod
-    def pretrained(cls, pixels: Pixels, backbone: str, **settings: Any) -> "Embeddings":
+    def pretrained(cls, pixels: Pixels, backbone: str, **settings: Any) -> Embeddings:
         embeddings = cls(pixels, ImageNetwork(backbone, 0, pixels.frame.size, **settings))
         embeddings.cache = RowCache(cache_folder() / "embeddings" / f"{digest(embeddings.network)}-{digest(pixels)}")
         return embeddings

@@ -25,7 +25,7 @@ class Encoded:
     """For every cell: why it has no row, or ""."""
 
     @classmethod
-    def whole(cls, values: Any) -> "Encoded":
+    def whole(cls, values: Any) -> Encoded:
         return cls(values, np.full(len(values), "", object))
 
     @property
@@ -59,7 +59,7 @@ class Pixels(Inputs):
         self.frame, self.names = Frame(**frame), []
 
     @classmethod
-    def suited_to(cls, train: Samples, size: int | None = None, zoom: float = 1.0, patch: int = 1) -> "Pixels":
+    def suited_to(cls, train: Samples, size: int | None = None, zoom: float = 1.0, patch: int = 1) -> Pixels:
         if train.values is not None:
             raise CytolabError("this model needs images, and the data is a table; use model=anfis, bp_mlp or svm")
         longer_sides = train.table[["width", "height"]].max(axis=1).to_numpy()
@@ -89,7 +89,7 @@ class Columns(Inputs):
 class Measurements(Inputs):
     """The measurer remembers where its masks came from, so use meets the kind of mask that training did."""
 
-    def __init__(self, measurer: "Measurer") -> None:
+    def __init__(self, measurer: Measurer) -> None:
         self.settings = {"measurer": measurer}
         self.measurer = measurer
         named = zip(measurer.names, measurer.units, strict=True)

@@ -135,7 +135,7 @@ class ANFISNetwork(ScaledNetwork):
         """For each row, the rules that hold nine tenths of its firing strength, with their shares."""
         return RuleBook(self).deciding(checked_rows(rows, self.input_names))
 
-    def membership_figure(self) -> "Figure":
+    def membership_figure(self) -> Figure:
         return RuleBook(self).figure()
 
 

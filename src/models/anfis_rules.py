@@ -141,7 +141,7 @@ def _named(source: str, name: str, terms: Any) -> dict[str, dict[str, float]]:
     try:
         listed = terms if isinstance(terms, dict) else dict.fromkeys(terms if isinstance(terms, list) else ())
         named = {term: {key: float(value) for key, value in (given or {}).items()} for term, given in listed.items()}
-    except (AttributeError, TypeError, ValueError):
+    except AttributeError, TypeError, ValueError:
         named = {}
     if not named or not all(
         np.isfinite(value) and (key == "centre" or (key in ("width", "slope") and value > 0))

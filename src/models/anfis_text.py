@@ -23,7 +23,7 @@ def _number(value: Tensor | float, digits: int = 3) -> str:
 
 
 class RuleBook:
-    def __init__(self, network: "ANFISNetwork") -> None:
+    def __init__(self, network: ANFISNetwork) -> None:
         self.network, self.layer, self.scaler = network, network.layer, network.scaler
         self.names = network.input_names
         self.used = (self.layer.premises >= 0) & (self.scaler.gain > 0)
@@ -58,7 +58,7 @@ class RuleBook:
         return lines
 
     @torch.no_grad()
-    def figure(self) -> "Figure":
+    def figure(self) -> Figure:
         """The terms of each input over its training range; of many inputs, those that best tell the rules apart."""
         from matplotlib.figure import Figure
 

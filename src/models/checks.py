@@ -47,5 +47,5 @@ def require_number(name: str, value: Any, most: float = np.inf, zero: bool = Fal
 def check_device(device: str | None) -> None:
     try:
         torch.empty(0, device=device)
-    except (RuntimeError, AssertionError):  # the second from a build without CUDA
+    except RuntimeError, AssertionError:  # the second from a build without CUDA
         raise CytolabError(f"this machine has no device '{device}'; set device to cpu") from None

@@ -22,7 +22,7 @@ class Cloud:
     """B×1×n weights that sum to 1."""
 
     @classmethod
-    def of(cls, points: Tensor, shares: Tensor) -> "Cloud":
+    def of(cls, points: Tensor, shares: Tensor) -> Cloud:
         """From B×d×n points that are already centred and scaled."""
         return cls(torch.cat([points, torch.ones_like(shares), points.square().sum(1, keepdim=True)], 1), shares)
 
@@ -30,7 +30,7 @@ class Cloud:
     def points(self) -> Tensor:
         return self.lifted[:, :-2]
 
-    def __getitem__(self, sets: Tensor) -> "Cloud":
+    def __getitem__(self, sets: Tensor) -> Cloud:
         return Cloud(self.lifted[sets], self.shares[sets])
 
     def draw(self, chances: Tensor, uniform: Tensor) -> Tensor:
@@ -42,7 +42,7 @@ class Cloud:
         """The B×k×d points at B×k places."""
         return self.points.take_along_dim(places[:, None], 2).mT
 
-    def thinned(self, most: int) -> "Cloud":
+    def thinned(self, most: int) -> Cloud:
         """Each set that has over `most` points is stood in for by an evenly spaced draw from it."""
         if self.shares.shape[2] <= most:
             return self

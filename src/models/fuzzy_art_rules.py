@@ -59,7 +59,7 @@ def overlaps(samples: Tensor, weights: Tensor) -> Tensor:
     """K×n: |I ∧ w| of 2d×n samples with 2d×K×1 weights, or with 2d×K×n that differ for each sample."""
     if len(samples) > 8:
         return torch.minimum(samples[:, None], weights).cumsum_(0)[-1]
-    return reduce(Tensor.add_, map(torch.minimum, samples, weights))
+    return reduce(Tensor.add_, map(torch.minimum, samples, weights, strict=False))
 
 
 def sizes(weights: Tensor) -> Tensor:

@@ -74,7 +74,7 @@ class ImageNetwork(Network):
         """Edges and colours are the same for cells as for photographs, and their layers are the slowest to train."""
         self.frozen = backbones.freeze(self.backbone, stages)
 
-    def train(self, mode: bool = True) -> "ImageNetwork":
+    def train(self, mode: bool = True) -> ImageNetwork:
         super().train(mode)
         for module in self.frozen:
             module.eval()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -60,7 +60,7 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-class RowLearner(Generic[Trained]):
+class RowLearner[Trained: ScaledNetwork]:
     def solve(self, problem: Problem) -> Trained:
         raise NotImplementedError
 

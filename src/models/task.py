@@ -30,7 +30,7 @@ class Part:
 class Fit(Protocol):
     """Runs Lightning with the run's devices, log and checkpoints. `defaults` yield to the user's `trainer.*`."""
 
-    def __call__(self, module: "LightningModule", train: Any, validation: Any = None, **defaults: Any) -> None: ...
+    def __call__(self, module: LightningModule, train: Any, validation: Any = None, **defaults: Any) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Task:
 
     train: Part
     validation: Part
-    classes: "Classes"
+    classes: Classes
     input_names: list[str]
     seed: int
     fit: Fit

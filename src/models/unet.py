@@ -25,7 +25,7 @@ class UNet(nn.Module, Saveable):
         stages = {"features_only": True, "out_indices": tuple(range(len(_WIDTHS)))}
         try:
             self.encoder = backbones.create(backbone, size, arguments | stages, weights)
-        except (RuntimeError, IndexError, AssertionError):
+        except RuntimeError, IndexError, AssertionError:
             raise _unsuited(backbone) from None
         info = self.encoder.feature_info
         if info.reduction() != [2, 4, 8, 16]:

@@ -24,7 +24,7 @@ class TrainedOutliner(Segmenter, saving.Saveable):
 
     outlines_cells = True
 
-    def __init__(self, networks: list["UNet"], trained_on: list[str]) -> None:
+    def __init__(self, networks: list[UNet], trained_on: list[str]) -> None:
         self.networks = [network.cpu().eval() for network in networks]
         self.trained_on = trained_on
         self.settings = {"networks": networks, "trained_on": trained_on}

@@ -34,7 +34,7 @@ class Blob:
         """Of a disc of the same area."""
         return float(np.sqrt(len(self.points) / np.pi))
 
-    def __or__(self, other: "Blob") -> "Blob":
+    def __or__(self, other: Blob) -> Blob:
         return Blob(np.concatenate([self.points, other.points]), max(self.thickness, other.thickness))
 
 

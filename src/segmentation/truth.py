@@ -26,7 +26,7 @@ class Truth:
     """cells; object, for masks of one value on 0; or regions."""
 
     @classmethod
-    def read(cls, paths: Sequence[Path], shape: tuple[int, ...], *, cells: bool, mass: bool) -> "Truth":
+    def read(cls, paths: Sequence[Path], shape: tuple[int, ...], *, cells: bool, mass: bool) -> Truth:
         if cells:
             return cls([read_cell_mask(path, shape) for path in paths], "cells")
         masks = [_read_labels(path, shape) for path in paths]

@@ -33,7 +33,7 @@ class Fitter:
     history: list[dict[str, float]] = field(default_factory=list)
     _fits: int = 0
 
-    def __call__(self, module: "LightningModule", train: Any, validation: Any = None, **defaults: Any) -> None:
+    def __call__(self, module: LightningModule, train: Any, validation: Any = None, **defaults: Any) -> None:
         from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
         from .checkpoints import KeepProgress
@@ -65,7 +65,7 @@ class Fitter:
             raise CytolabError("training diverged: the weights are no longer numbers; lower model.lr")
         self.history = history.rows
 
-    def _trainer(self, defaults: dict[str, Any], callbacks: list[Any]) -> "Trainer":
+    def _trainer(self, defaults: dict[str, Any], callbacks: list[Any]) -> Trainer:
         from lightning import Trainer
         from lightning.pytorch.loggers import TensorBoardLogger
         from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment

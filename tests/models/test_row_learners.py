@@ -172,7 +172,7 @@ def test_scaling_never_sees_validation():
 
 @pytest.mark.parametrize("name", ["anfis", "bp_mlp", "knn", "svm", "least_squares"])
 def test_python_and_the_command_line_have_the_same_defaults(name):
-    with initialize_config_module("cytolab.conf", version_base=None):
+    with initialize_config_module("cytolab.conf"):
         learner = build_model(compose("train", [f"model={name}"]).model)
     assert asdict(learner) == asdict(type(learner)())
 
