@@ -13,7 +13,7 @@ import torch
 
 from benchmarks.anfis_accuracy import herlev_sheet
 from benchmarks.harness import Timing, data_folder, fastest, run_cytolab
-from cytolab.models.anfis_learner import ANFISLearner
+from cytolab.models.anfis.learner import ANFISLearner
 
 
 def _anfis_toolbox(x: np.ndarray, y: np.ndarray, rules: int, epochs: int) -> None:

@@ -10,10 +10,10 @@ from sklearn.model_selection import StratifiedKFold
 
 from benchmarks.harness import data_folder, run_cytolab
 from cytolab.data.data_sets import table_in
-from cytolab.data.sources import open_root
-from cytolab.data.tables import numbers, read_table
-from cytolab.models.anfis_learner import ANFISLearner
-from cytolab.models.classical_learners import LeastSquaresLearner
+from cytolab.data.reading.sources import open_root
+from cytolab.data.reading.tables import numbers, read_table
+from cytolab.models.anfis.learner import ANFISLearner
+from cytolab.models.baselines.learners import LeastSquaresLearner
 
 
 def herlev_sheet() -> tuple[np.ndarray, np.ndarray, np.ndarray]:

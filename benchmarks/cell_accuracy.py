@@ -13,12 +13,12 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from cytolab.data.images import read_rgb
+from cytolab.data.reading.images import read_rgb
+from cytolab.data.reading.sources import open_images, open_root
 from cytolab.data.samples import Samples
-from cytolab.data.sources import open_images, open_root
 from cytolab.features.measuring import Measurer
-from cytolab.segmentation.cell import CellOutliner
-from cytolab.segmentation.fields import find_cells
+from cytolab.segmentation.cells.outliner import CellOutliner
+from cytolab.segmentation.fields.finding import find_cells
 from cytolab.training.unet_folds import SCORES, score_outlines
 
 from .harness import data_folder, run_cytolab

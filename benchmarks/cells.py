@@ -11,13 +11,13 @@ import numpy as np
 from skimage.measure import regionprops_table
 from threadpoolctl import threadpool_limits
 
-from cytolab.data.images import read_rgb
-from cytolab.data.masks import read_cell_mask
-from cytolab.data.sources import open_images
+from cytolab.data.reading.images import read_rgb
+from cytolab.data.reading.masks import read_cell_mask
+from cytolab.data.reading.sources import open_images
 from cytolab.features import FEATURE_SETS
 from cytolab.features.measuring import Measurer
 from cytolab.parallel import usable_cores
-from cytolab.segmentation.fields import find_cells
+from cytolab.segmentation.fields.finding import find_cells
 
 from .harness import Timing, data_folder, fastest, run_cytolab
 

@@ -14,7 +14,7 @@ import numpy as np
 from skimage import data
 
 from benchmarks.harness import Timing, data_folder, fastest, run_cytolab
-from cytolab.data.images import read_pixels
+from cytolab.data.reading.images import read_pixels
 from cytolab.models import FuzzyART, FuzzyCMeans
 from cytolab.segmentation.fuzzy import ARTSegmenter
 

@@ -10,13 +10,13 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks.harness import data_folder
-from cytolab.data.images import read_pixels
-from cytolab.data.sources import find_images, match_masks
-from cytolab.models.fcm import fuzzy_c_means
-from cytolab.models.fcm_steps import validity
-from cytolab.segmentation.baselines import KMeansSegmenter, OtsuSegmenter, WatershedSegmenter
+from cytolab.data.reading.images import read_pixels
+from cytolab.data.reading.sources import find_images, match_masks
+from cytolab.models.fcm.algorithm import fuzzy_c_means
+from cytolab.models.fcm.steps import validity
 from cytolab.segmentation.fuzzy import ARTSegmenter, FCMSegmenter
-from cytolab.segmentation.mass import outline_mass
+from cytolab.segmentation.regions.baselines import KMeansSegmenter, OtsuSegmenter, WatershedSegmenter
+from cytolab.segmentation.regions.mass import outline_mass
 from cytolab.segmentation.scores import dice, region_scores
 from cytolab.segmentation.truth import Truth, extreme_cluster
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
+from cytolab.hardware import fastest_precision
 from cytolab.parallel import usable_cores
-from cytolab.training.hardware import fastest_precision
 
 from .harness import Timing
 

@@ -10,12 +10,12 @@ from pathlib import Path
 import lightning
 import torch
 
-from cytolab.commands.composing import compose
 from cytolab.commands.settings import build_data, load_splits
+from cytolab.config import compose
 from cytolab.data.framing import Frame
 from cytolab.data.pixel_store import PixelStore
-from cytolab.inference.running import keep_freed_memory
-from cytolab.models.resnet import ResNetLearner
+from cytolab.models.batching import keep_freed_memory
+from cytolab.models.resnet.module import ResNetLearner
 from cytolab.models.task import Part, Task
 from cytolab.training.fitting import Fitter
 

@@ -6,9 +6,19 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 from platformdirs import user_cache_path
+
+
+class Saveable:
+    """An object that `type(self)(**self.settings)` builds again, followed by `load_state_dict` if it has one.
+
+    Settings are plain values, tensors, other Saveables, and lists and dicts of those. They are part of the file format.
+    """
+
+    settings: dict[str, Any]
 
 
 @contextmanager

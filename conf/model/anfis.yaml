@@ -1,4 +1,4 @@
-_target_: cytolab.models.anfis_learner.ANFISLearner
+_target_: cytolab.models.anfis.learner.ANFISLearner
 name: anfis
 workflow: cytolab.commands.classify.train
 inputs: measurements  # or embeddings

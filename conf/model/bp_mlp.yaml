@@ -1,4 +1,4 @@
-_target_: cytolab.models.bp_learner.BPLearner
+_target_: cytolab.models.bp.learner.BPLearner
 name: bp_mlp
 workflow: cytolab.commands.classify.train
 inputs: measurements  # or embeddings

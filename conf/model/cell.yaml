@@ -1,5 +1,5 @@
 # Outlines the central cell of a crop with no training: 0 background, 1 cytoplasm, 2 nucleus.
-_target_: cytolab.segmentation.cell.CellOutliner
+_target_: cytolab.segmentation.cells.outliner.CellOutliner
 name: cell
 workflow: cytolab.commands.segment.run_on_data_set
 

@@ -6,7 +6,7 @@ defaults:
 name: fcm_pso_ga
 init: pso_ga
 swarm:
-  _target_: cytolab.models.swarm.Swarm
+  _target_: cytolab.models.fcm.swarm.Swarm
   population: 30
   generations: 50
   patience: 10  # it ends sooner after this many generations that lower J by less than the tolerance

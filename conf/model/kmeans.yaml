@@ -1,5 +1,5 @@
 # k-means on grey levels or colours.
-_target_: cytolab.segmentation.baselines.KMeansSegmenter
+_target_: cytolab.segmentation.regions.baselines.KMeansSegmenter
 name: kmeans
 workflow: cytolab.commands.segment.run_on_data_set
 

@@ -1,4 +1,4 @@
-_target_: cytolab.models.classical_learners.KNNLearner
+_target_: cytolab.models.baselines.learners.KNNLearner
 name: knn
 workflow: cytolab.commands.classify.train
 inputs: measurements  # or embeddings

@@ -1,4 +1,4 @@
-_target_: cytolab.models.classical_learners.LeastSquaresLearner
+_target_: cytolab.models.baselines.learners.LeastSquaresLearner
 name: least_squares
 workflow: cytolab.commands.classify.train
 inputs: measurements  # or embeddings

@@ -1,5 +1,5 @@
 # Otsu's thresholds on brightness.
-_target_: cytolab.segmentation.baselines.OtsuSegmenter
+_target_: cytolab.segmentation.regions.baselines.OtsuSegmenter
 name: otsu
 workflow: cytolab.commands.segment.run_on_data_set
 

@@ -3,7 +3,7 @@ defaults:
   - _self_
   - loss: plain
 
-_target_: cytolab.models.probe.ProbeLearner
+_target_: cytolab.models.baselines.probe.ProbeLearner
 name: probe
 workflow: cytolab.commands.classify.train
 inputs: embeddings

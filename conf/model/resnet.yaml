@@ -2,7 +2,7 @@ defaults:
   - _self_
   - loss: plain
 
-_target_: cytolab.models.resnet.ResNetLearner
+_target_: cytolab.models.resnet.module.ResNetLearner
 name: resnet
 workflow: cytolab.commands.classify.train
 inputs: pixels

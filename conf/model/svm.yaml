@@ -1,4 +1,4 @@
-_target_: cytolab.models.classical_learners.SVMLearner
+_target_: cytolab.models.baselines.learners.SVMLearner
 name: svm
 workflow: cytolab.commands.classify.train
 inputs: measurements  # or embeddings

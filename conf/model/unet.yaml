@@ -1,5 +1,5 @@
 # Learns to outline cells from images with masks. Use its run with `segment run=`, or `features segmenter=`.
-_target_: cytolab.training.unet.UNetLearner
+_target_: cytolab.models.unet.module.UNetLearner
 name: unet
 workflow: cytolab.commands.train_outliner.train
 

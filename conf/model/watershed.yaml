@@ -1,5 +1,5 @@
 # The watershed of the brightness gradient.
-_target_: cytolab.segmentation.baselines.WatershedSegmenter
+_target_: cytolab.segmentation.regions.baselines.WatershedSegmenter
 name: watershed
 workflow: cytolab.commands.segment.run_on_data_set
 

@@ -9,10 +9,10 @@ from omegaconf import DictConfig
 from ..errors import CytolabError
 from ..evaluation.calibration import check_sensitivity
 from ..evaluation.summary import HEADLINES, listed_figures, verdict
-from ..inference.running import keep_freed_memory
+from ..hardware import is_distributed, is_follower
+from ..models.batching import keep_freed_memory
 from ..training import run_folder
 from ..training.cross_validation import Experiment
-from ..training.hardware import is_distributed, is_follower
 from ..training.learning import MemberRecipe, Recipe
 from .inputs import make_inputs, refuse_leaking_segmenter
 from .outputs import announce_run

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from ..data.tables import write_table
+from ..data.reading.tables import write_table
 from ..errors import CytolabError
 from ..evaluation.comparison import Tested, as_markdown, compare
 from ..storage import write_text

@@ -12,7 +12,7 @@ from ..errors import CytolabError, some_of
 from ..evaluation.report import write_report
 from ..evaluation.results import read_split
 from ..inference.classifier import Classifier, load
-from ..inference.running import best_device, keep_freed_memory
+from ..models.batching import best_device, keep_freed_memory
 from ..training import run_folder
 from ..training.cross_validation import record_results
 from ..training.folds import record_split

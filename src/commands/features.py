@@ -6,14 +6,14 @@ import pandas as pd
 from omegaconf import DictConfig
 
 from ..data.data_sets import DataSet
-from ..data.labels import labels_file_in
+from ..data.reading.labels import labels_file_in
+from ..data.reading.sources import match_masks, open_images, open_root
+from ..data.reading.tables import write_table
 from ..data.samples import Samples
-from ..data.sources import match_masks, open_images, open_root
-from ..data.tables import write_table
 from ..errors import CytolabError, some_of
 from ..features.measuring import Measurer
-from ..segmentation.cell import CellOutliner
-from ..segmentation.cell_unet import load_outliner
+from ..segmentation.cells.outliner import CellOutliner
+from ..segmentation.cells.trained import load_outliner
 from .outputs import new_file
 
 _MOST_PRINTED = 10

@@ -2,7 +2,7 @@
 
 from omegaconf import DictConfig
 
-from ..models.image_network import ImageNetwork
+from ..models.resnet.network import ImageNetwork
 from ..storage import cache_folder
 from .classify import member_configs
 from .settings import build_data, plain

@@ -2,9 +2,9 @@
 
 from omegaconf import DictConfig
 
+from ..data.inputs import Columns, Inputs, Measurements, Pixels
 from ..data.samples import Samples
 from ..errors import CytolabError
-from ..inference.inputs import Columns, Inputs, Measurements, Pixels
 from .settings import plain
 
 
@@ -19,7 +19,7 @@ def refuse_leaking_segmenter(cfg: DictConfig, splits: dict[int, Samples]) -> Non
     """A segmenter outlines the cells that it learnt from better than it will outline new ones."""
     if not cfg.features.segmenter:
         return
-    from ..segmentation.cell_unet import load_outliner
+    from ..segmentation.cells.trained import load_outliner
 
     learnt = load_outliner(cfg.features.segmenter, "features.segmenter").trained_on
     for fold, samples in splits.items():
@@ -31,7 +31,7 @@ def refuse_leaking_segmenter(cfg: DictConfig, splits: dict[int, Samples]) -> Non
 
 
 def _pixels(cfg: DictConfig, model: DictConfig, train: Samples) -> Pixels:
-    from ..models.backbones import patch_side
+    from ..models.resnet.backbones import patch_side
 
     return Pixels.suited_to(train, model.size, cfg.data.zoom, patch_side(model.backbone))
 
@@ -40,8 +40,8 @@ def _measurements(cfg: DictConfig, model: DictConfig, train: Samples) -> Inputs:
     if train.values is not None:
         return Columns(train.columns)
     from ..features.measuring import Measurer
-    from ..segmentation.cell import CellOutliner
-    from ..segmentation.cell_unet import load_outliner
+    from ..segmentation.cells.outliner import CellOutliner
+    from ..segmentation.cells.trained import load_outliner
 
     settings = cfg.features
     if settings.masks == "given" and (bare := train.table["mask"].isna()).any():
@@ -52,7 +52,7 @@ def _measurements(cfg: DictConfig, model: DictConfig, train: Samples) -> Inputs:
 
 
 def _embeddings(cfg: DictConfig, model: DictConfig, train: Samples) -> Inputs:
-    from ..inference.embeddings import Embeddings
+    from ..features.embeddings import Embeddings
 
     settings = cfg.embeddings
     pixels = _pixels(cfg, settings, train)

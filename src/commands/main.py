@@ -51,7 +51,7 @@ def run(arguments: list[str]) -> None:
         return
     if verb not in VERBS:
         raise CytolabError(f"there is no command '{verb}'; use one of {', '.join(VERBS)}")
-    from .composing import compose, wants_sweep
+    from ..config import compose, wants_sweep
 
     if wants_sweep(settings):
         import_module(".sweep", __package__).run(verb, settings)

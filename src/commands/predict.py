@@ -8,12 +8,12 @@ import pandas as pd
 from omegaconf import DictConfig
 from tqdm import tqdm
 
+from ..data.reading.tables import table_text, write_table
 from ..data.samples import Samples
-from ..data.tables import table_text, write_table
 from ..errors import CytolabError
 from ..inference.classifier import UNSCORED, Classifier, load
 from ..inference.groups import GroupSummary, groups_of
-from ..inference.running import best_device, keep_freed_memory
+from ..models.batching import best_device, keep_freed_memory
 from ..storage import atomic
 from .outputs import new_file
 

@@ -13,11 +13,11 @@ from omegaconf import DictConfig, OmegaConf
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from ..data.tables import write_table
+from ..data.reading.tables import write_table
 from ..errors import CytolabError
 from ..evaluation.results import read_metrics
+from ..hardware import is_distributed
 from ..training import run_folder
-from ..training.hardware import is_distributed
 from .settings import plain, run_path, trainer_arguments
 
 Workflow = Callable[[DictConfig], float]

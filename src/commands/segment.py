@@ -6,17 +6,17 @@ from typing import Any
 import pandas as pd
 from omegaconf import DictConfig, OmegaConf
 
-from ..data.sources import find_images, match_masks, open_root
-from ..data.tables import write_table
+from ..config import compose
+from ..data.reading.sources import find_images, match_masks, open_root
+from ..data.reading.tables import write_table
 from ..errors import CytolabError
 from ..models import saving
 from ..segmentation.base import Segmenter
 from ..segmentation.job import Item, Job
-from ..segmentation.marks import BOX, POINT, Mark, checked_mark, read_marks
+from ..segmentation.regions.mass_locations import BOX, POINT, Mark, checked_mark, read_marks
 from ..segmentation.truth import RANKED_BY
 from ..training import run_folder
 from ..training.folds import record_split
-from .composing import compose
 from .outputs import announce_run, new_folder
 from .settings import build_model, load_splits, plain, run_path
 
@@ -108,7 +108,7 @@ def _segmenters(cfg: DictConfig) -> dict[str, Segmenter]:
 
 def _trained(run: Path) -> Segmenter:
     if any(run.glob("fold*/model.pt")):
-        from ..segmentation.cell_unet import load_outliner
+        from ..segmentation.cells.trained import load_outliner
 
         return load_outliner(run, "run")
     segmenter = saving.load(run if run.is_file() else run / "model.pt")

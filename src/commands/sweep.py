@@ -16,12 +16,12 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from ..data.tables import write_table
+from ..config import SWEEP_FLAGS, compose, explained, quoted
+from ..data.reading.tables import write_table
 from ..errors import CytolabError
 from ..evaluation.results import read_metrics
 from ..storage import write_text
 from ..training.run_folder import AlreadyFinished, is_occupied, new_name
-from .composing import SWEEP_FLAGS, compose, explained, quoted
 
 _JOBS = ".jobs"
 _REPEATS = ("seed", "fold")
@@ -68,7 +68,7 @@ def setting_of(job: dict[str, Any]) -> str:
 
 
 def _refuse_distributed(cfg: DictConfig) -> None:
-    from ..training.hardware import is_distributed
+    from ..hardware import is_distributed
     from .settings import trainer_arguments
 
     if is_distributed(trainer_arguments(cfg)):

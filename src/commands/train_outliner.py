@@ -3,9 +3,9 @@
 from omegaconf import DictConfig
 
 from ..errors import CytolabError
-from ..inference.running import keep_freed_memory
+from ..hardware import is_distributed
+from ..models.batching import keep_freed_memory
 from ..training import run_folder
-from ..training.hardware import is_distributed
 from ..training.unet_folds import OutlineExperiment
 from .outputs import announce_run
 from .settings import build_model, load_splits, plain, run_path, trainer_arguments

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from ..errors import CytolabError, some_of
-from .checking import check_images
 from .classes import Vocabulary
-from .labels import (
+from .reading.checking import check_images
+from .reading.labels import (
     COLUMN_NAMES,
     check_descriptions,
     empty_class_folders,
@@ -20,9 +20,9 @@ from .labels import (
     read_described,
     with_ready_made_parts,
 )
+from .reading.sources import list_files, only_images, open_root, separate_masks
+from .reading.tables import TABLE_SUFFIXES, numbers, require_columns
 from .samples import Samples
-from .sources import list_files, only_images, open_root, separate_masks
-from .tables import TABLE_SUFFIXES, numbers, require_columns
 
 
 @dataclass(frozen=True)

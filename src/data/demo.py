@@ -10,9 +10,9 @@ from PIL import Image
 from ..errors import CytolabError
 from ..storage import cached
 from .data_sets import DataSet
-from .masks import CYTOPLASM, NUCLEUS
+from .reading.masks import CYTOPLASM, NUCLEUS
+from .reading.tables import write_table
 from .samples import Samples
-from .tables import write_table
 
 GRADES = ("Normal", "ASCUS", "LSIL", "HSIL")
 SIDE = 64

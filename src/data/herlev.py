@@ -10,8 +10,8 @@ from pathlib import Path
 from ..errors import CytolabError
 from ..storage import cached
 from .data_sets import DataSet, TableDataSet
+from .reading.sources import open_root
 from .samples import Samples
-from .sources import open_root
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..storage import cache_folder
 from .framing import Frame
-from .images import read_rgb
+from .reading.images import read_rgb
 
 
 class PixelStore:

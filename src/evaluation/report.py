@@ -15,11 +15,11 @@ import pandas as pd
 import torch
 
 from ..data.classes import Classes
-from ..data.images import read_rgb
+from ..data.inputs import Pixels
+from ..data.reading.images import read_rgb
+from ..data.reading.tables import read_table
 from ..data.samples import Samples
-from ..data.tables import read_table
 from ..inference.classifier import Classifier
-from ..inference.inputs import Pixels
 from ..storage import write_text
 from . import charts
 from .metrics import Scorer

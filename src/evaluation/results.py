@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from ..data.classes import Classes
-from ..data.tables import read_table
+from ..data.reading.tables import read_table
 
 SPLIT_COLUMNS = ["image", "group", "fold", "part", "label", "digest"]
 

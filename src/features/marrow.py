@@ -8,7 +8,7 @@ import math
 import cv2
 import numpy as np
 
-from ..segmentation.cell_view import blur, depth_in, optical_density
+from ..segmentation.cells.view import blur, depth_in, optical_density
 from .regions import Cell, FeatureSet, Region
 
 _MOST_LOBES = 6

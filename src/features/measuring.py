@@ -9,27 +9,20 @@ import numpy as np
 import xxhash
 from tqdm import tqdm
 
-from ..data.images import read_rgb
-from ..data.masks import read_cell_mask
+from ..data.reading.images import read_rgb
+from ..data.reading.masks import read_cell_mask
 from ..errors import CytolabError
-from ..models.saving import Saveable, digest
+from ..models.saving import digest
 from ..parallel import parallel_map
 from ..segmentation.base import Segmenter
-from ..segmentation.cell import CellOutliner
-from ..storage import cache_folder
+from ..segmentation.cells.outliner import CellOutliner
+from ..storage import Saveable, cache_folder
 from . import FEATURE_SETS
 from .cache import Row, RowCache
 from .regions import Unmeasurable
 
 _SAVE_EVERY = 2000  # cells, so that a job that is killed keeps most of its work
-_CODE = (
-    "features/*.py",
-    "segmentation/cell*.py",
-    "models/fcm*.py",
-    "models/unet*.py",
-    "data/images.py",
-    "data/masks.py",
-)
+_CODE = ("features/*.py", "segmentation/cells/*.py", "models/fcm/*.py", "models/unet/*.py", "data/reading/*.py")
 
 
 class Measurer(Saveable):

@@ -7,7 +7,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from ..data.masks import CYTOPLASM, NUCLEUS
+from ..data.reading.masks import CYTOPLASM, NUCLEUS
 from ..errors import CytolabError
 
 

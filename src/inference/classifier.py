@@ -9,17 +9,17 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..data.checking import check_images
 from ..data.classes import Classes
 from ..data.data_sets import samples_of_table, table_in
-from ..data.labels import read_described
+from ..data.inputs import Columns, Encoded, Inputs, Measurements
+from ..data.reading.checking import check_images
+from ..data.reading.labels import read_described
+from ..data.reading.sources import open_images, open_root
 from ..data.samples import Samples
-from ..data.sources import open_images, open_root
 from ..errors import CytolabError
 from ..models import saving
+from ..models.batching import best_device, run_in_batches
 from ..models.task import Network
-from .inputs import Columns, Encoded, Inputs, Measurements
-from .running import best_device, run_in_batches
 
 if TYPE_CHECKING:
     from ..features.measuring import Measurer

@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from ..data.inputs import GraphInput
 from ..storage import atomic
 from .classifier import Classifier
-from .inputs import GraphInput
 
 
 class Graph(nn.Module):

@@ -10,11 +10,11 @@ import pandas as pd
 from PIL import Image
 from tqdm import tqdm
 
-from ..data.images import read_rgb
+from ..data.reading.images import read_rgb
 from ..data.samples import Samples
 from ..errors import CytolabError
-from ..segmentation.field_outputs import annotated_picture, geojson
-from ..segmentation.fields import cut_crops, field_scale, find_cells
+from ..segmentation.fields.finding import cut_crops, field_scale, find_cells
+from ..segmentation.fields.outputs import annotated_picture, geojson
 from ..storage import atomic, write_text
 from .classifier import Classifier
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import pandas as pd
 
 from ..data.classes import Classes
-from ..data.labels import join_labels, read_described
+from ..data.reading.labels import join_labels, read_described
+from ..data.reading.tables import require_columns
 from ..data.samples import Samples
-from ..data.tables import require_columns
 from ..errors import CytolabError, some_of
 from .classifier import UNSCORED
 

@@ -4,17 +4,17 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
-    "ANFIS": "anfis",
-    "ANFISLearner": "anfis_learner",
-    "BPLearner": "bp_learner",
-    "BPNetwork": "bp",
-    "FuzzyART": "fuzzy_art",
-    "FuzzyCMeans": "fcm",
-    "ImageNetwork": "image_network",
-    "KNNLearner": "classical_learners",
-    "LeastSquaresLearner": "classical_learners",
-    "SVMLearner": "classical_learners",
-    "anfis_head": "anfis",
+    "ANFIS": "anfis.network",
+    "ANFISLearner": "anfis.learner",
+    "BPLearner": "bp.learner",
+    "BPNetwork": "bp.network",
+    "FuzzyART": "art.estimator",
+    "FuzzyCMeans": "fcm.algorithm",
+    "ImageNetwork": "resnet.network",
+    "KNNLearner": "baselines.learners",
+    "LeastSquaresLearner": "baselines.learners",
+    "SVMLearner": "baselines.learners",
+    "anfis_head": "anfis.network",
 }
 __all__ = list(_HOMES)
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ..errors import CytolabError
+from ..storage import Saveable
 from .checks import as_tensor, check_device
-from .saving import Saveable
 
 
 class Clusterer(Saveable):

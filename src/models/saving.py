@@ -9,24 +9,41 @@ import torch
 import xxhash
 
 from ..errors import CytolabError
-from ..storage import atomic
+from ..storage import Saveable, atomic
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# The names that model files use, by the module where each lives today. A class may move, but keeps its name here.
+_REGISTERED = {
+    "data.inputs": ["Columns", "Pixels", "Measurements"],
+    "features.embeddings": ["Embeddings"],
+    "features.measuring": ["Measurer"],
+    "inference.classifier": ["Classifier", "Member"],
+    "models.anfis.network": ["ANFIS", "ANFISNetwork", "ANFISRegressor"],
+    "models.art.estimator": ["FuzzyART"],
+    "models.baselines.networks": ["LinearNetwork", "NeighboursNetwork", "SVMNetwork"],
+    "models.baselines.probe": ["Probe"],
+    "models.bp.network": ["BPNetwork"],
+    "models.fcm.algorithm": ["FuzzyCMeans"],
+    "models.fcm.swarm": ["Swarm"],
+    "models.resnet.network": ["ImageNetwork"],
+    "models.unet.network": ["UNet"],
+    "segmentation.cells.outliner": ["CellOutliner"],
+    "segmentation.cells.trained": ["TrainedOutliner"],
+    "segmentation.fuzzy": ["ARTSegmenter", "FCMSegmenter"],
+    "segmentation.regions.baselines": ["KMeansSegmenter", "OtsuSegmenter", "WatershedSegmenter"],
+}
+_HOMES = {name: module for module, names in _REGISTERED.items() for name in names}
 
 
-class Saveable:
-    """An object that `type(self)(**self.settings)` builds again, followed by `load_state_dict` if it has one.
-
-    Settings are plain values, tensors, other Saveables, and lists and dicts of those. Class names and settings are
-    part of the file format.
-    """
-
-    settings: dict[str, Any]
+def registered(name: str) -> Any:
+    if name not in _HOMES:
+        raise CytolabError(f"no model is registered as {name}; upgrade cytolab, or add it in models/saving.py")
+    return getattr(import_module(f"cytolab.{_HOMES[name]}"), name)
 
 
 def pack(value: Any) -> Any:
     if isinstance(value, Saveable):
-        kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("cytolab.")
+        kind = registered(type(value).__name__).__name__
         state = value.state_dict() if hasattr(value, "state_dict") else None
         return {"_kind": kind, "settings": pack(value.settings), "state": pack(state)}
     if isinstance(value, dict):
@@ -43,11 +60,7 @@ def unpack(value: Any) -> Any:
         return value
     if "_kind" not in value:
         return {key: unpack(item) for key, item in value.items()}
-    module, _, name = value["_kind"].rpartition(".")
-    kind = getattr(import_module(f"cytolab.{module}"), name)
-    if not issubclass(kind, Saveable):
-        raise TypeError(f"{value['_kind']} is not a model")
-    built: Any = kind(**unpack(value["settings"]))
+    built = registered(value["_kind"])(**unpack(value["settings"]))
     if value["state"] is not None:
         built.load_state_dict(value["state"])
     return built.eval() if isinstance(built, torch.nn.Module) else built
@@ -92,4 +105,11 @@ def load(path: Path | str) -> Any:
         raise CytolabError(f"{path} is damaged or not a cytolab model; copy it again, or train it again") from None
     if version > FORMAT_VERSION:
         raise CytolabError(f"{path} has format {version}, and this cytolab reads {FORMAT_VERSION}; upgrade cytolab")
-    return unpack(content["model"])
+    return unpack(_from_format_1(content["model"]) if version == 1 else content["model"])
+
+
+def _from_format_1(value: Any) -> Any:
+    """It named each part by its module's path and then its class."""
+    if isinstance(value, dict):
+        return {key: item.rpartition(".")[2] if key == "_kind" else _from_format_1(item) for key, item in value.items()}
+    return [_from_format_1(item) for item in value] if isinstance(value, list) else value

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from torch import nn
 
-from .saving import Saveable
+from ..storage import Saveable
 
 if TYPE_CHECKING:
     from lightning import LightningModule

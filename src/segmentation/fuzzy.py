@@ -8,15 +8,15 @@ import cv2
 import numpy as np
 import torch
 
+from ..models.art.estimator import FuzzyART
+from ..models.art.rules import Rules
 from ..models.checks import as_tensor, check_device, require
-from ..models.distinct import Distinct, distinct_rows
-from ..models.fcm import check_settings, count_distinct, fuzzy_c_means
-from ..models.fcm_steps import nearest_centres, validity
-from ..models.fuzzy_art import FuzzyART
-from ..models.fuzzy_art_rules import Rules
-from ..models.swarm import Swarm
+from ..models.fcm.algorithm import check_settings, count_distinct, fuzzy_c_means
+from ..models.fcm.steps import nearest_centres, validity
+from ..models.fcm.swarm import Swarm
+from ..models.unique_rows import Distinct, distinct_rows
 from .base import Segmentation
-from .regions import Area, RegionSegmenter, pixel_rows
+from .regions.base import Area, RegionSegmenter, pixel_rows
 
 _WORTH_PADDING = 4096  # on a CPU, a larger set gains nothing from company
 

@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from ..data.checking import pixel_digest
-from ..data.images import read_pixels, to_rgb8
+from ..data.reading.checking import pixel_digest
+from ..data.reading.images import read_pixels, to_rgb8
 from ..errors import CytolabError
 from ..parallel import parallel_map, usable_cores
 from .base import Segmentation, Segmenter
-from .mass import outline_mass
 from .pictures import overlay, side_by_side, write_png
-from .regions import RegionSegmenter
+from .regions.base import RegionSegmenter
+from .regions.mass import outline_mass
 from .scores import silhouette
 from .truth import Truth, extreme_cluster
 

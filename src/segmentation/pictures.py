@@ -5,7 +5,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ..data.images import to_rgb8
+from ..data.reading.images import to_rgb8
 from ..storage import atomic
 
 OVERLAY_SIDE = 1600

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..data.masks import NUCLEUS
+from ..data.reading.masks import NUCLEUS
 
 
 def dice(found: np.ndarray, truth: np.ndarray) -> float:

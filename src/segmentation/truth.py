@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ..data.images import read_pixels
-from ..data.masks import read_cell_mask
+from ..data.reading.images import read_pixels
+from ..data.reading.masks import read_cell_mask
 from ..errors import CytolabError
 from .pictures import grey, region_means
 from .scores import cell_scores, dice, iou, region_scores

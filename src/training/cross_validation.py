@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 
 from ..data.classes import Classes
-from ..data.images import read_rgb
+from ..data.reading.images import read_rgb
+from ..data.reading.tables import write_table
 from ..data.samples import Samples
-from ..data.tables import write_table
 from ..evaluation.results import read_predictions
 from ..evaluation.summary import point_figures, summarise
 from ..inference.classifier import load
@@ -71,7 +71,7 @@ def record_results(folder: Path, predictions: pd.DataFrame, samples: Samples, cl
 def _describe_crops(train: Samples) -> dict[str, float] | None:
     if train.values is not None:
         return None
-    from ..segmentation.fields import MOST_DESCRIBED, describe_crops
+    from ..segmentation.fields.finding import MOST_DESCRIBED, describe_crops
 
     # Samples are in the order of their digests, which is as good as random.
     return describe_crops([read_rgb(path) for path in train.table["path"].iloc[:MOST_DESCRIBED]])

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import CytolabError
-from .hardware import fastest_precision, is_distributed
+from ..hardware import fastest_precision, is_distributed
 
 if TYPE_CHECKING:
     from lightning import LightningModule, Trainer

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ..data.reading.tables import table_text
 from ..data.samples import Samples
-from ..data.tables import table_text
 from ..errors import CytolabError
 from ..evaluation.results import SPLIT_COLUMNS, is_finished, read_metrics
 from ..storage import write_text

@@ -11,13 +11,13 @@ import torch
 
 from ..data.batches import class_weights
 from ..data.classes import Classes
+from ..data.inputs import Encoded, Inputs
 from ..data.samples import Samples
 from ..errors import CytolabError, some_of
 from ..evaluation.calibration import fit_calibration, safe_threshold
 from ..inference.classifier import Classifier, Member
-from ..inference.inputs import Encoded, Inputs
-from ..inference.running import best_device
 from ..models import saving
+from ..models.batching import best_device
 from ..models.task import Learner, Part, Task
 from .fitting import CHECKPOINTS, Fitter
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import pandas as pd
 
-from ..data.masks import NUCLEUS, read_cell_mask
+from ..data.reading.masks import NUCLEUS, read_cell_mask
+from ..data.reading.tables import read_table, write_table
 from ..data.samples import Samples
-from ..data.tables import read_table, write_table
 from ..errors import CytolabError, some_of
 from ..models import saving
+from ..models.unet.module import UNetLearner
 from ..segmentation.base import Segmenter
 from ..segmentation.job import Item, Job
 from .fitting import Fitter
 from .folds import Folds
-from .unet import UNetLearner
 
 SCORES = ["dice_nucleus", "dice_cell"]
 

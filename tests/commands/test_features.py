@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from cytolab.data.sources import open_root
+from cytolab.data.reading.sources import open_root
 from cytolab.errors import CytolabError
 from cytolab.features import FEATURE_SETS
 

@@ -8,9 +8,9 @@ from hydra.utils import get_method
 
 from cytolab import CytolabError
 from cytolab.commands.classify import member_configs
-from cytolab.commands.composing import compose
 from cytolab.commands.main import choices
 from cytolab.commands.settings import build_data, build_model
+from cytolab.config import compose
 
 ROOT = Path(__file__).parents[2]
 

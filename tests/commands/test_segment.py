@@ -11,7 +11,7 @@ from pydicom.dataset import FileMetaDataset
 from pydicom.encaps import encapsulate
 from pydicom.uid import JPEG2000Lossless
 
-from cytolab.data.images import read_pixels
+from cytolab.data.reading.images import read_pixels
 from cytolab.errors import CytolabError
 
 MODELS = ["fcm_pso", "fcm_ga", "fcm_pso_ga", "fuzzy_art", "fuzzy_art_improved", "otsu", "kmeans", "watershed"]

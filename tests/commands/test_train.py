@@ -30,7 +30,7 @@ def test_a_run_folder_holds_what_the_docs_say_and_the_model_has_learnt(resnet_ru
     assert split.groupby("group")["part"].nunique().max() == 1
     assert metrics["accuracy"] == (table["label"] == table["predicted"]).mean() and metrics["auroc"] > 0.8
     assert table["flagged"].equals((1 - table["p_Normal"] >= metrics["threshold"]) | (table["predicted"] != "Normal"))
-    assert torch.load(resnet_run / "model.pt", weights_only=True)["format_version"] == 1
+    assert torch.load(resnet_run / "model.pt", weights_only=True)["format_version"] == 2
     assert list(resnet_run.glob("tensorboard/*/events.*")) and not (resnet_run / "checkpoints").exists()
 
 

@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 from cytolab import CytolabError
-from cytolab.commands.composing import compose
 from cytolab.commands.settings import build_data
-from cytolab.data import sources
+from cytolab.config import compose
+from cytolab.data.reading import sources
 
 
 def make(root, *names):

@@ -6,8 +6,8 @@ from PIL import Image
 from pydicom.pixels import set_pixel_data
 
 from cytolab import CytolabError
-from cytolab.data import images
-from cytolab.data.images import read_pixels, read_rgb
+from cytolab.data.reading import images
+from cytolab.data.reading.images import read_pixels, read_rgb
 
 RGB = np.random.default_rng(0).integers(0, 256, (21, 30, 3), dtype=np.uint8)
 GREY = RGB[..., 0]

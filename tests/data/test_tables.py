@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 
 from cytolab import CytolabError
-from cytolab.data import tables
-from cytolab.data.tables import numbers, read_table, write_table
+from cytolab.data.reading import tables
+from cytolab.data.reading.tables import numbers, read_table, write_table
 
 CLEAN = "image,label,area\n007,NA,1.5\n010,None,20.25\n"
 FORMS = {

@@ -4,7 +4,7 @@ import re
 import pandas as pd
 import torch
 
-from cytolab.models.image_network import ImageNetwork
+from cytolab.models.resnet.network import ImageNetwork
 
 
 def test_the_page_is_self_contained_and_says_what_the_metrics_say(resnet_run):

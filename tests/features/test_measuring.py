@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cytolab.data.images import read_rgb
+from cytolab.data.reading.images import read_rgb
 from cytolab.features import measuring
 from cytolab.features.cache import RowCache
 from cytolab.features.marrow import MARROW23
 from cytolab.features.measuring import Measurer
 from cytolab.models import saving
-from cytolab.segmentation.cell import CellOutliner
+from cytolab.segmentation.cells.outliner import CellOutliner
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from cytolab.models.anfis import ANFIS, ANY_TERM, anfis_head
+from cytolab.models.anfis.network import ANFIS, ANY_TERM, anfis_head
 
 KINDS = [("bell", False), ("gaussian", False), ("gaussian", True)]
 

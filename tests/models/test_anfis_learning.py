@@ -6,11 +6,11 @@ import torch
 from torch.nn.utils import parameters_to_vector
 
 from cytolab.errors import CytolabError
-from cytolab.models import scaling
-from cytolab.models.anfis import ANFIS
-from cytolab.models.anfis_learner import ANFISLearner
-from cytolab.models.anfis_learning import Gradient, Hybrid, Lesson, Sequential, SmallHybrid, step_factor
-from cytolab.models.anfis_least_squares import BatchLeastSquares, Design, SequentialLeastSquares
+from cytolab.models.anfis.learner import ANFISLearner
+from cytolab.models.anfis.learning_rules import Gradient, Hybrid, Lesson, Sequential, SmallHybrid, step_factor
+from cytolab.models.anfis.least_squares import BatchLeastSquares, Design, SequentialLeastSquares
+from cytolab.models.anfis.network import ANFIS
+from cytolab.models.tabular import scaling
 
 
 def lesson(ridge=1e-3, sharing=0.0):

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from cytolab.errors import CytolabError
-from cytolab.models.anfis_learner import ANFISLearner
-from cytolab.models.anfis_rules import clustered_rules
+from cytolab.models.anfis.learner import ANFISLearner
+from cytolab.models.anfis.rule_base import clustered_rules
 
 GRADES = ["normal", "mild dysplasia", "moderate dysplasia", "severe dysplasia"]
 RULES = """

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from cytolab.errors import CytolabError
-from cytolab.models.bp import BPNetwork
-from cytolab.models.bp_learner import BPLearner, SteepestDescent, half_squared_error
+from cytolab.models.bp.learner import BPLearner, SteepestDescent, half_squared_error
+from cytolab.models.bp.network import BPNetwork
 
 
 def test_the_papers_network_is_23_46_4_for_13_classes():

@@ -7,8 +7,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.svm import SVC
 
-from cytolab.models import classical
-from cytolab.models.classical_learners import KNNLearner, LeastSquaresLearner, SVMLearner
+from cytolab.models.baselines import networks as classical
+from cytolab.models.baselines.learners import KNNLearner, LeastSquaresLearner, SVMLearner
 
 
 @pytest.fixture(params=[2, 5])

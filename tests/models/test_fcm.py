@@ -8,9 +8,9 @@ from sklearn.preprocessing import StandardScaler
 
 from cytolab.errors import CytolabError
 from cytolab.models import FuzzyCMeans, saving
-from cytolab.models.distinct import distinct_rows
-from cytolab.models.fcm import STARTS, fuzzy_c_means
-from cytolab.models.swarm import Swarm
+from cytolab.models.fcm.algorithm import STARTS, fuzzy_c_means
+from cytolab.models.fcm.swarm import Swarm
+from cytolab.models.unique_rows import distinct_rows
 
 
 def blobs(count=600, features=3, clusters=4, seed=0):

@@ -6,8 +6,8 @@ import torch
 from cytolab.data.framing import Frame
 from cytolab.errors import CytolabError
 from cytolab.models import saving
-from cytolab.models.backbones import patch_side
-from cytolab.models.image_network import ImageNetwork
+from cytolab.models.resnet.backbones import patch_side
+from cytolab.models.resnet.network import ImageNetwork
 
 BACKBONES = ["test_resnet", "test_vit", "test_convnext", "test_efficientnet", "test_byobnet"]
 

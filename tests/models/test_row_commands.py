@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from sklearn.model_selection import RepeatedStratifiedKFold
 
-from cytolab.models.classical_learners import LeastSquaresLearner
+from cytolab.models.baselines.learners import LeastSquaresLearner
 
 
 @pytest.mark.parametrize(

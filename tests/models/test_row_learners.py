@@ -15,11 +15,11 @@ from cytolab.commands.settings import build_model
 from cytolab.data.classes import Classes
 from cytolab.errors import CytolabError
 from cytolab.models import saving
-from cytolab.models.anfis_learner import ANFISLearner
-from cytolab.models.bp_learner import BPLearner
-from cytolab.models.classical_learners import KNNLearner, LeastSquaresLearner, SVMLearner
-from cytolab.models.course import Course
-from cytolab.models.scaling import Scaler
+from cytolab.models.anfis.learner import ANFISLearner
+from cytolab.models.baselines.learners import KNNLearner, LeastSquaresLearner, SVMLearner
+from cytolab.models.bp.learner import BPLearner
+from cytolab.models.tabular.learning_rule import Course
+from cytolab.models.tabular.scaling import Scaler
 from cytolab.models.task import Part, Task
 from cytolab.training.fitting import Fitter
 

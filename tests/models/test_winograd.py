@@ -5,7 +5,7 @@ import timm
 import torch
 from torch import nn
 
-from cytolab.models.winograd import WinogradConv2d, fixed_weights, use_winograd
+from cytolab.models.resnet.winograd import WinogradConv2d, fixed_weights, use_winograd
 
 
 @pytest.mark.parametrize("side", [2, 3, 4, 6])

@@ -5,12 +5,12 @@ import pytest
 from PIL import Image
 
 from cytolab.data.demo import draw_cell
-from cytolab.data.images import read_rgb
-from cytolab.data.masks import read_cell_mask
+from cytolab.data.reading.images import read_rgb
+from cytolab.data.reading.masks import read_cell_mask
 from cytolab.errors import CytolabError
 from cytolab.features import FEATURE_SETS
-from cytolab.segmentation.cell import CellOutliner
-from cytolab.segmentation.cell_rays import Rays, fill
+from cytolab.segmentation.cells.outliner import CellOutliner
+from cytolab.segmentation.cells.rays import Rays, fill
 from cytolab.segmentation.scores import dice
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from cytolab.data.demo import SIDE, draw_cell
 from cytolab.errors import CytolabError
-from cytolab.segmentation.field_outputs import annotated_picture, class_colours, geojson
-from cytolab.segmentation.fields import cut_crops, describe_crops, field_scale, find_cells
+from cytolab.segmentation.fields.finding import cut_crops, describe_crops, field_scale, find_cells
+from cytolab.segmentation.fields.outputs import annotated_picture, class_colours, geojson
 
 GLASS, RED, CYTOPLASM, CHROMATIN = (235, 232, 230), (205, 150, 150), (200, 180, 225), (85, 35, 150)
 

@@ -4,12 +4,12 @@ import pytest
 from skimage import data, filters, metrics
 from sklearn.metrics import adjusted_rand_score, f1_score, jaccard_score, rand_score
 
-from cytolab.data.images import read_pixels
+from cytolab.data.reading.images import read_pixels
 from cytolab.errors import CytolabError
-from cytolab.segmentation.baselines import KMeansSegmenter, OtsuSegmenter, WatershedSegmenter
 from cytolab.segmentation.fuzzy import ARTSegmenter, FCMSegmenter
 from cytolab.segmentation.job import output_stems
-from cytolab.segmentation.mass import outline_mass
+from cytolab.segmentation.regions.baselines import KMeansSegmenter, OtsuSegmenter, WatershedSegmenter
+from cytolab.segmentation.regions.mass import outline_mass
 from cytolab.segmentation.scores import dice, iou, region_scores
 
 SEGMENTERS = [

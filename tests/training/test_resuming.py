@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from cytolab import CytolabError
-from cytolab.models.resnet import ResNetModule
+from cytolab.models.resnet.module import ResNetModule
 from cytolab.models.saving import write_tensors
 from cytolab.training import run_folder
 

@@ -7,15 +7,15 @@ import pytest
 import torch
 from PIL import Image
 
-from cytolab.data.checking import pixel_digest
 from cytolab.data.demo import draw_cell
-from cytolab.data.images import read_rgb
+from cytolab.data.reading.checking import pixel_digest
+from cytolab.data.reading.images import read_rgb
 from cytolab.errors import CytolabError
 from cytolab.features.measuring import Measurer
-from cytolab.models.unet import UNet
-from cytolab.segmentation.cell_unet import TrainedOutliner, _surest_parts, load_outliner
+from cytolab.models.unet.module import augment
+from cytolab.models.unet.network import UNet
+from cytolab.segmentation.cells.trained import TrainedOutliner, _surest_parts, load_outliner
 from cytolab.segmentation.scores import dice
-from cytolab.training.unet import augment
 
 TINY = ["model=unet", "model.backbone=test_resnet", "model.pretrained=false", "model.size=32", "trainer=cpu"]
 

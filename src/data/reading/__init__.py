@@ -1,0 +1,1 @@
+"""Files to pixels, tables, masks and labels."""

@@ -1,0 +1,161 @@
+"""Finding the images in a file, a folder or a zip."""
+
+import hashlib
+import os
+import re
+import unicodedata
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from ...errors import CytolabError
+from ...storage import cached
+from .images import IMAGE_SUFFIXES, is_dicom
+
+MAX_UNPACKED_BYTES = 50 * 2**30
+MAX_ZIP_ENTRIES = 2_000_000
+MASK_FOLDERS = {"mask", "masks"}
+_MASK_ENDING = re.compile(r"(-d|[-_. ](mask|seg|gt))$", re.IGNORECASE)
+
+
+def open_root(path: Path | str, key: str = "input") -> Path:
+    """The file or folder itself; for a zip, the folder that it is unpacked to. `key` is the setting to blame."""
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise CytolabError(f"{path} does not exist; set {key} to a file, folder or zip that does")
+    if not (path.is_file() and path.suffix.lower() == ".zip"):
+        return path
+    folder = _unpack(path)
+    inside = [entry for entry in folder.iterdir() if not is_clutter(entry.name)]
+    return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder
+
+
+def list_files(root: Path) -> dict[str, Path]:
+    """Every file under `root` by its path from there, in order, without the clutter of file managers."""
+    if root.is_file():
+        return {clean_name(root.name): root}
+    return {clean_name(name): Path(path) for name, path in sorted(_walk(str(root), "", {os.path.realpath(root)}))}
+
+
+def open_images(path: Path | str, key: str = "input") -> tuple[dict[str, Path], dict[str, Path]]:
+    """The images of a file, folder or zip by name, and the masks that lie beside them."""
+    root = open_root(path, key)
+    if root.is_file():
+        stem = root.stem.casefold()
+        beside = {
+            clean_name(file.name): file for file in root.parent.iterdir() if file.name.casefold().startswith(stem)
+        }
+        return list_files(root), separate_masks(only_images(beside))[1]
+    images, masks = separate_masks(only_images(list_files(root)))
+    if not images:
+        raise CytolabError(f"{path} holds no images; set {key} to BMP, PNG, JPEG, TIFF, WebP, PGM or DICOM files")
+    return images, masks
+
+
+def find_images(path: Path | str, key: str = "input") -> dict[str, Path]:
+    return open_images(path, key)[0]
+
+
+def only_images(files: dict[str, Path]) -> dict[str, Path]:
+    return {
+        name: path
+        for name, path in files.items()
+        if path.suffix.lower() in IMAGE_SUFFIXES or (path.name != "DICOMDIR" and path.is_file() and is_dicom(path))
+    }
+
+
+def separate_masks(files: dict[str, Path]) -> tuple[dict[str, Path], dict[str, Path]]:
+    """The images, and the mask of each image that has one.
+
+    A mask is `x-d`, `x_mask`, `x_seg` or `x_gt` beside the image `x`, or `x` in a folder called `masks`.
+    """
+    stems = {name: _without_suffix(name) for name in files}
+    known = set(stems.values())
+    images: dict[str, Path] = {}
+    masks: dict[str, Path] = {}
+    for name, stem in stems.items():
+        bare = _MASK_ENDING.sub("", stem)
+        if MASK_FOLDERS.intersection(stem.split("/")[:-1]) or (bare != stem and bare in known):
+            masks[_pairing_key(bare)] = files[name]
+        else:
+            images[name] = files[name]
+    if not masks:
+        return images, {}
+    return images, {name: masks[key] for name in images if (key := _pairing_key(stems[name])) in masks}
+
+
+def match_masks(images: dict[str, Path], folder: Path | str, key: str) -> dict[str, list[Path]]:
+    """Each image's masks in `folder`: of the same stem, perhaps with a mask ending or a number (`x_0`, `x_1`)."""
+    files = only_images(list_files(open_root(folder, key)))
+    own = {path.resolve() for path in images.values()}
+    wanted = {_without_suffix(name).rpartition("/")[2] for name in images}
+    found: dict[str, list[tuple[str, Path]]] = {}
+    for name, path in files.items():
+        parent, _, stem = _without_suffix(name).rpartition("/")
+        owner = next((s for s in (stem, _MASK_ENDING.sub("", stem), re.sub(r"_\d+$", "", stem)) if s in wanted), None)
+        if owner is not None and path.resolve() not in own:
+            found.setdefault(owner, []).append((parent, path))
+    matched: dict[str, list[Path]] = {}
+    for name in images:
+        parent, _, stem = _without_suffix(name).rpartition("/")
+        candidates = found.get(stem, [])
+        if len({at for at, _ in candidates}) > 1:
+            candidates = [(at, path) for at, path in candidates if _pairing_key(f"{at}/") == _pairing_key(f"{parent}/")]
+        if not candidates:
+            raise CytolabError(f"{folder} has no mask for {name}; add one of the same name, or set {key} elsewhere")
+        matched[name] = [path for _, path in candidates]
+    return matched
+
+
+def clean_name(name: str) -> str:
+    """macOS stores accents apart from their letters, and Windows writes backslashes."""
+    return unicodedata.normalize("NFC", name).replace("\\", "/")
+
+
+def _without_suffix(name: str) -> str:
+    return os.path.splitext(name)[0].casefold()  # noqa: PTH122 (pathlib is ten times slower)
+
+
+def _pairing_key(stem: str) -> str:
+    *folders, last = stem.split("/")
+    return "/".join([*(part for part in folders if part and part not in {*MASK_FOLDERS, "image", "images"}), last])
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.casefold() in ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
+
+
+def _walk(folder: str, prefix: str, above: set[str]) -> Iterator[tuple[str, str]]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if is_clutter(entry.name):
+                continue
+            if not entry.is_dir():
+                yield prefix + entry.name, entry.path
+            elif (real := os.path.realpath(entry.path)) not in above:  # a link may point back up
+                yield from _walk(entry.path, f"{prefix}{entry.name}/", above | {real})
+
+
+def _unpack(path: Path) -> Path:
+    try:
+        with zipfile.ZipFile(path, metadata_encoding="utf-8") as archive:
+            entries = archive.infolist()
+            if sum(entry.file_size for entry in entries) > MAX_UNPACKED_BYTES or len(entries) > MAX_ZIP_ENTRIES:
+                raise CytolabError(
+                    f"{path} unpacks to over {MAX_UNPACKED_BYTES // 2**30} GiB or {MAX_ZIP_ENTRIES:,} files, "
+                    "the limit; unpack it yourself and give the folder"
+                )
+            for entry in entries:
+                entry.filename = clean_name(entry.filename)
+                if entry.filename.startswith("/") or ".." in entry.filename.split("/"):
+                    raise CytolabError(f"{path} has the entry {entry.filename}, outside its own folder; zip it again")
+            content = hashlib.sha256(repr([(e.filename, e.CRC, e.file_size) for e in entries]).encode()).hexdigest()
+
+            def extract(folder: Path) -> None:
+                folder.mkdir()
+                archive.extractall(folder, entries)
+
+            return cached(f"zips/{content[:24]}", extract)
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, UnicodeDecodeError) as error:
+        raise CytolabError(f"{path} cannot be unpacked ({error}); unpack it yourself and give the folder") from None

@@ -1,0 +1,1 @@
+"""KNN, SVM, least squares, and a small head on embeddings."""

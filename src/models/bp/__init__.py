@@ -1,0 +1,1 @@
+"""The back-propagation network of Zhang, Gao and Li (2010)."""

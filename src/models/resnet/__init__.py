@@ -1,0 +1,1 @@
+"""A ResNet, or any other backbone, fine-tuned on images."""

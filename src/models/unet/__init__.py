@@ -1,0 +1,1 @@
+"""The U-Net that learns to outline cells."""

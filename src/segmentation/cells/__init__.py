@@ -1,0 +1,1 @@
+"""Outlining the central cell of a crop."""

@@ -1,0 +1,1 @@
+"""Dividing an image into unnamed regions, and outlining masses."""
