@@ -5,6 +5,7 @@ import pytest
 
 # Test processes share the cores; more threads each would only fight.
 os.environ["OMP_NUM_THREADS"] = "1"
+pytest_plugins = ["tests.simulated_device"]
 
 
 def pytest_runtest_setup(item):
