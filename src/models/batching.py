@@ -10,30 +10,45 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .resnet.winograd import fixed_weights
+from ..errors import CytolabError
+from ..parallel import usable_cores
 
 # Small enough for a CPU's cache, large enough to fill a GPU.
-_BATCH_VALUES = {"cpu": 2**18, "cuda": 2**23}
+_BATCH_VALUES = {"cpu": 2**18, "cuda": 2**23, "mps": 2**21}
 _MOST_WORKERS = 8  # more would queue for the interpreter
 
 
 def best_device(accelerator: str = "auto") -> torch.device:
-    return torch.device("cuda" if accelerator != "cpu" and torch.cuda.is_available() else "cpu")
+    cuda = ["cuda"] if torch.cuda.is_available() else []
+    mps = ["mps"] if torch.backends.mps.is_available() else []
+    found = {"auto": [*cuda, *mps, "cpu"], "cpu": ["cpu"], "gpu": cuda + mps, "cuda": cuda, "mps": mps}
+    if accelerator not in found:
+        raise CytolabError(f"accelerator is {accelerator!r}; set it to one of {', '.join(found)}")
+    if not found[accelerator]:
+        raise CytolabError(
+            f"accelerator is {accelerator}, but PyTorch finds no such device here; set it to auto or cpu"
+        )
+    return torch.device(found[accelerator][0])
 
 
 def run_in_batches(module: nn.Module, inputs: Any, device: torch.device) -> np.ndarray:
     """Always in float32, so that a model gives the same answers on every machine."""
     module.eval().to(device)
     step = min(4096, max(1, _BATCH_VALUES[device.type] // int(np.prod(inputs.shape[1:]))))
-    images_on_cpu = device.type == "cpu" and len(inputs.shape) == 4
+    starts = range(0, len(inputs), step)
+
+    def read(start: int) -> np.ndarray:
+        return inputs[start : start + step]
 
     @torch.no_grad()
-    def run(start: int) -> Tensor:
-        return module(torch.tensor(inputs[start : start + step], device=device))
+    def run(batch: np.ndarray) -> Tensor:
+        return module(torch.tensor(batch, device=device)).cpu()
 
-    starts = range(0, len(inputs), step)
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False), fixed_weights(module):
-        return torch.cat(_side_by_side(run, starts) if images_on_cpu else list(map(run, starts))).cpu().numpy()
+    if device.type == "cpu" and len(inputs.shape) == 4:
+        return torch.cat(_side_by_side(lambda start: run(read(start)), starts)).numpy()
+    workers = min(usable_cores(), _MOST_WORKERS)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False), ThreadPoolExecutor(workers) as decoders:
+        return torch.cat([run(batch) for batch in decoders.map(read, starts, buffersize=workers + 1)]).numpy()
 
 
 def _side_by_side(run: Callable[[int], Tensor], starts: range) -> list[Tensor]:

@@ -1,8 +1,11 @@
+import threading
+
 import numpy as np
 import pytest
 import torch
 
-from cytolab.models.batching import run_in_batches
+from cytolab.errors import CytolabError
+from cytolab.models.batching import best_device, run_in_batches
 from cytolab.models.resnet.network import ImageNetwork
 
 CPU = torch.device("cpu")
@@ -22,3 +25,39 @@ def test_many_images_get_the_networks_own_answers_in_order(threads, monkeypatch)
     finally:
         torch.set_num_threads(before)
     np.testing.assert_allclose(found, network(torch.from_numpy(images)).detach(), atol=1e-4)
+
+
+def test_images_for_a_gpu_are_decoded_on_several_threads_and_stay_in_order(monkeypatch):
+    images, together = np.arange(8 * 3, dtype=np.uint8).reshape(8, 1, 1, 3), threading.Barrier(2, timeout=20)
+
+    class Store:
+        shape = images.shape
+
+        def __len__(self):
+            return len(images)
+
+        def __getitem__(self, rows):
+            together.wait()
+            return images[rows]
+
+    monkeypatch.setattr("cytolab.models.batching._BATCH_VALUES", {"cuda": 6})
+    monkeypatch.setattr("cytolab.models.batching.usable_cores", lambda: 2)
+    monkeypatch.setattr(torch, "tensor", lambda batch, device: torch.from_numpy(batch))
+    monkeypatch.setattr(torch.nn.Module, "to", lambda module, device: module)
+    found = run_in_batches(torch.nn.Flatten(), Store(), torch.device("cuda"))
+    np.testing.assert_array_equal(found, images.reshape(8, 3))
+
+
+@pytest.mark.parametrize("present", ["cuda", "mps", None])
+def test_the_accelerator_is_the_one_asked_for_or_an_error(present, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: present == "cuda")
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: present == "mps")
+    assert (best_device().type, best_device("cpu").type) == (present or "cpu", "cpu")
+    for asked in ("gpu", "cuda", "mps"):
+        if present and asked in ("gpu", present):
+            assert best_device(asked).type == present
+        else:
+            with pytest.raises(CytolabError, match=f"{asked}, but PyTorch finds no such device"):
+                best_device(asked)
+    with pytest.raises(CytolabError, match="auto, cpu, gpu, cuda, mps"):
+        best_device("tpu")

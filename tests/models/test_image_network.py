@@ -76,3 +76,59 @@ def test_a_backbone_without_stages_is_read_whole_and_cannot_be_cut(monkeypatch):
 @pytest.mark.parametrize(("backbone", "size"), [("vit_small_patch14_dinov2.lvd142m", 98), ("resnet18", 96)])
 def test_the_default_size_is_a_whole_number_of_patches(backbone, size):
     assert Frame.suited_to(np.full(9, 100), patch=patch_side(backbone)).size == size
+
+
+def test_the_embedding_is_the_mean_over_the_views_of_bytes_or_floats():
+    network = ImageNetwork("test_resnet", 3, 64, views=8).eval()
+    torch.nn.init.normal_(network.head.weight)
+    floats = network.normalise(images())
+    turned = [side.rot90(turns, (2, 3)) for side in (floats, floats.flip(3)) for turns in range(4)]
+    expected = torch.stack([network.backbone(view) for view in turned]).mean(0)
+    for given in (images(), floats):
+        torch.testing.assert_close(network.embed(given), expected)
+        torch.testing.assert_close(network(given), network.head(expected))
+    with pytest.raises(CytolabError, match="N×3×H×W floats"):
+        network(images().float())
+
+
+def test_the_backbone_can_be_traced():
+    network = ImageNetwork("test_resnet", 0, 64).eval()
+    floats = network.normalise(images())
+    torch.testing.assert_close(torch.fx.symbolic_trace(network.backbone)(floats), network(images()))
+    assert {type(layer) for layer in network.modules() if isinstance(layer, torch.nn.Conv2d)} == {torch.nn.Conv2d}
+
+
+@pytest.mark.parametrize("readout", ["backbone", "cell"])
+@pytest.mark.parametrize(
+    ("backbone", "arguments"),
+    [
+        ("coat_lite_tiny", {"embed_dims": [16, 16, 16, 16], "serial_depths": [1, 1, 1, 1]}),
+        ("pit_ti_224", {"base_dims": [4, 4, 4], "depth": [1, 1, 1]}),
+        ("xcit_nano_12_p16_224", {"embed_dim": 32, "depth": 2}),
+        ("crossvit_tiny_240", {"embed_dim": [12, 24], "depth": [[1, 1, 0]]}),
+        ("swin_tiny_patch4_window7_224", {"embed_dim": 12, "depths": [1, 1, 1, 1]}),
+        ("test_vit", {"reg_tokens": 4}),
+    ],
+)
+def test_grad_cam_works_on_backbones_of_every_build(backbone, arguments, readout):
+    torch.manual_seed(0)
+    network = ImageNetwork(backbone, 2, 96, arguments=arguments, readout=readout).eval()
+    *_, weights, _ = network.head.parameters()
+    weights.data = torch.randn(weights.shape[1]) * torch.tensor([[1], [-1]])
+    heat = network.evidence(images(1, 96).expand(2, -1, -1, -1), torch.tensor([0, 1]))
+    assert heat.shape == (2, 96, 96) and heat.min() >= 0 and heat.max() == 1
+
+
+@pytest.mark.parametrize("layout", ["channels first", "channels last", "tokens"])
+def test_grad_cam_is_on_the_bright_patch_in_any_layout(layout):
+    class Arranged(torch.nn.Module):
+        def forward(self, pixels):
+            maps = torch.nn.functional.avg_pool2d(pixels, 8).relu().repeat(1, 2, 1, 1)
+            tokens = torch.cat([maps.mean((2, 3))[:, None], maps.flatten(2).mT], 1)
+            return {"channels first": maps, "channels last": maps.permute(0, 2, 3, 1), "tokens": tokens}[layout]
+
+    network, image = ImageNetwork(Arranged(), 2, 64).eval(), torch.zeros(1, 64, 64, 3, dtype=torch.uint8)
+    torch.nn.init.ones_(network.head.weight)
+    image[0, 8:16, 48:56] = 255
+    row, column = divmod(network.evidence(image, torch.tensor([1])).argmax().item(), 64)
+    assert 8 <= row < 16 and 48 <= column < 56

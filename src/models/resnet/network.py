@@ -1,23 +1,27 @@
-"""A timm backbone with a head, from framed uint8 images to logits."""
+"""A backbone with a head, from framed images to logits."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from ...errors import CytolabError
 from ..task import Network
 from . import backbones
+from .grad_cam import as_tokens, grad_cam
+from .own_backbone import Replay, check_saveable, evaluating, to_graph
 from .readout import CellReadout, check_readout
-from .winograd import use_winograd
 
 VIEWS = (1, 2, 4, 8)
 
 
 class ImageNetwork(Network):
-    """Takes N×size×size×3 uint8. In eval mode it averages over `views` flips and quarter turns.
+    """Takes N×size×size×3 uint8, or normalised N×3×size×size floats. In eval mode it averages over `views` turns.
 
-    With no classes it gives the backbone's embedding. `rules` makes the head an ANFIS of that many rules.
+    `backbone` is a timm name, or a module from normalised images to vectors, maps or tokens, or such a module's saved
+    graph. With no classes it gives the backbone's embedding. `rules` makes the head an ANFIS of that many rules.
     `readout` is the backbone's own pooling, or a `CellReadout` of the first `depth` of it.
     """
 
@@ -26,13 +30,13 @@ class ImageNetwork(Network):
 
     def __init__(
         self,
-        backbone: str,
+        backbone: str | nn.Module | dict[str, Any],
         n_classes: int,
         size: int,
         views: int = 1,
         rules: int | None = None,
         arguments: dict[str, Any] | None = None,
-        weights: bool | str = False,
+        weights: backbones.Weights = False,
         readout: str = "backbone",
         depth: float = 1.0,
     ) -> None:
@@ -40,10 +44,21 @@ class ImageNetwork(Network):
         if views not in VIEWS:
             raise CytolabError(f"views is {views}; set it to 1, 2, 4 or 8")
         check_readout(readout, depth)
-        architecture, own_arguments = backbones.resolve(backbone)
-        arguments = own_arguments | (arguments or {})
-        self.settings = {
-            "backbone": architecture,
+        self.size, self.views, self.from_timm = size, views, isinstance(backbone, str)
+        self.backbone: Any
+        saved: Any = backbone  # for a module None, since its graph is made when it is saved
+        if isinstance(backbone, str):
+            saved, own_arguments = backbones.resolve(backbone)
+            arguments = own_arguments | (arguments or {})
+            self.backbone = backbones.create(backbone, size, arguments, weights).to(memory_format=torch.channels_last)
+        elif isinstance(backbone, dict) and "steps" in backbone:
+            self.backbone = backbone = Replay(backbone)
+        elif isinstance(backbone, nn.Module) and not arguments:
+            saved, self.backbone = None, backbone.cpu()
+        else:
+            raise CytolabError("set backbone to a timm name, or to an nn.Module with no backbone_arguments")
+        self._settings = {
+            "backbone": saved,
             "n_classes": n_classes,
             "size": size,
             "views": views,
@@ -52,27 +67,31 @@ class ImageNetwork(Network):
             "readout": readout,
             "depth": depth,
         }
-        self.views = views
-        self.backbone: Any = backbones.create(backbone, size, arguments, weights)
-        for name in ("mean", "std"):
-            self.register_buffer(name, 255 * torch.tensor(self.backbone.pretrained_cfg[name]).view(-1, 1, 1))
-        self.width: int = getattr(self.backbone, "head_hidden_size", None) or self.backbone.num_features
-        self.readout = None
-        if readout == "cell" and hasattr(self.backbone, "prune_intermediate_layers"):  # nearly all of timm's have it
+        colours = getattr(self.backbone, "pretrained_cfg", {})
+        for key, usual in (("mean", IMAGENET_DEFAULT_MEAN), ("std", IMAGENET_DEFAULT_STD)):
+            self.register_buffer(key, 255 * torch.tensor(colours.get(key, usual)).view(-1, 1, 1))
+        name, self.readout = backbones.name_of(backbone), None
+        self.width = self._try_backbone(name)
+        if readout == "cell" and self.from_timm and hasattr(self.backbone, "prune_intermediate_layers"):
             self.readout = CellReadout(self.backbone, size, depth)
             self.width = self.readout.width
         elif depth < 1:
-            raise CytolabError(f"timm cannot give the stages of {backbone}, so it cannot be cut short; set depth to 1")
+            raise CytolabError(f"timm cannot give the stages of {name}, so it cannot be cut short; set depth to 1")
+        backbones.fill(self.backbone, backbone, size, arguments or {}, weights)
+        if saved is None:
+            check_saveable(self.backbone, size)
         self.head = _head(self.width, n_classes, rules)
         if self.readout and n_classes:  # the stages' values differ widely in scale
             self.head = nn.Sequential(nn.BatchNorm1d(self.width, affine=False), self.head)
         self.frozen: list[nn.Module] = []
-        use_winograd(self.backbone)
-        self.to(memory_format=torch.channels_last)
+
+    @property
+    def settings(self) -> dict[str, Any]:  # type: ignore[override]
+        return self._settings | {"backbone": self._settings["backbone"] or to_graph(self.backbone, self.size)}
 
     def freeze(self, stages: int) -> None:
         """Edges and colours are the same for cells as for photographs, and their layers are the slowest to train."""
-        self.frozen = backbones.freeze(self.backbone, stages)
+        self.frozen = backbones.freeze(self.backbone, stages if self.from_timm else 0)
 
     def train(self, mode: bool = True) -> ImageNetwork:
         super().train(mode)
@@ -81,40 +100,52 @@ class ImageNetwork(Network):
         return self
 
     def normalise(self, images: Tensor) -> Tensor:
-        return (images.permute(0, 3, 1, 2).float() - self.mean) / self.std
+        floats = images.is_floating_point()
+        if images.ndim != 4 or images.shape[1 if floats else 3] != 3:
+            given = f"{list(images.shape)} of {images.dtype}"
+            raise CytolabError(f"the images are {given}; give N×H×W×3 uint8, or normalised N×3×H×W floats")
+        return images if floats else (images.permute(0, 3, 1, 2).float() - self.mean) / self.std
 
     def one_view(self, images: Tensor) -> Tensor:
-        return self.of_normalised(self.normalise(images))
-
-    def of_normalised(self, images: Tensor) -> Tensor:
-        return self.head(self.readout(self.backbone, images) if self.readout else self.backbone(images))
+        return self.head(self._vectors(self.normalise(images)))
 
     def forward(self, images: Tensor) -> Tensor:
-        if self.training:
-            return self.one_view(images)
-        views = torch.cat([_view(images, index) for index in range(self.views)])
-        return self.one_view(views).unflatten(0, (self.views, -1)).mean(0)
+        return self.one_view(images) if self.training else self._over_views(self.one_view, images)
 
-    def evidence(self, images: Tensor, classes: Tensor) -> Tensor:
-        """Grad-CAM: where each image speaks for its class, as N×size×size in [0, 1]."""
-        # The last stage sees a small image as 3×3 places, which is too coarse to point at anything.
-        kept = list(self.backbone.feature_info)[: self.readout.stages[-1] + 1 if self.readout else None]
-        stages = [stage["module"] for stage in kept if images.shape[1] >= 6 * stage["reduction"]]
-        seen: list[Tensor] = []
-        stage = self.backbone.get_submodule(stages[-1] if stages else kept[0]["module"])
-        with stage.register_forward_hook(lambda module, inputs, output: seen.append(output)), torch.enable_grad():
-            logits = self.of_normalised(self.normalise(images).requires_grad_())
-            (slopes,) = torch.autograd.grad(logits.gather(1, classes[:, None]).sum(), seen[-1])
-        maps = seen[-1].detach()
-        if maps.ndim == 3:  # a transformer's tokens; its head may read the class token alone
-            tokens = maps[:, getattr(self.backbone, "num_prefix_tokens", 0) :]
-            heat = (tokens * slopes.sum(1, keepdim=True)).sum(2).unflatten(1, (round(tokens.shape[1] ** 0.5), -1))
-        elif getattr(self.backbone, "output_fmt", "NCHW") == "NHWC":
-            heat = (maps * slopes.mean((1, 2), keepdim=True)).sum(3)
-        else:
-            heat = (maps * slopes.mean((2, 3), keepdim=True)).sum(1)
-        heat = nn.functional.interpolate(heat.relu()[:, None], images.shape[1:3], mode="bilinear")[:, 0]
-        return heat / heat.amax((1, 2), keepdim=True).clamp(min=1e-12)
+    def embed(self, images: Tensor) -> Tensor:
+        """The vector that the head reads, averaged over the views."""
+        return self._over_views(self._vectors, images)
+
+    def evidence(self, images: Tensor, classes: Tensor) -> Tensor | None:
+        """Grad-CAM: where each image speaks for its class, as N×size×size in [0, 1]. None if there is no map."""
+        return grad_cam(
+            self.backbone, lambda own: self.one_view(own).gather(1, classes[:, None]), self.normalise(images)
+        )
+
+    def _over_views(self, answer: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+        images = self.normalise(images)
+        views = torch.cat([_view(images, index) for index in range(self.views)])
+        return answer(views).unflatten(0, (self.views, -1)).mean(0)
+
+    def _vectors(self, images: Tensor) -> Tensor:
+        if self.readout:
+            return self.readout(self.backbone, images)
+        # A user's module may call `view`, which fails with the channels last.
+        values = self.backbone(images if self.from_timm else images.contiguous())
+        return values if values.ndim == 2 else as_tokens(values).mean(1)
+
+    def _try_backbone(self, name: str) -> int:
+        """The width of its vectors."""
+        try:
+            with evaluating(self.backbone):
+                values = self.backbone(torch.zeros(1, 3, self.size, self.size))
+        except Exception as error:  # from timm's code or the user's
+            cause = backbones.first_line(error)
+            raise CytolabError(f"{name} fails on {self.size}-pixel images ({cause}); set size to suit it") from error
+        if not isinstance(values, Tensor) or values.ndim not in (2, 3, 4) or len(values) != 1:
+            given = f"{list(values.shape)} for one image" if torch.is_tensor(values) else f"a {type(values).__name__}"
+            raise CytolabError(f"{name} gives {given}; make it give one tensor: N×D, N×tokens×D or N×D×H×W")
+        return (values if values.ndim == 2 else as_tokens(values)).shape[-1]
 
 
 def _head(width: int, n_classes: int, rules: int | None) -> nn.Module:
@@ -132,6 +163,6 @@ def _head(width: int, n_classes: int, rules: int | None) -> nn.Module:
 
 
 def _view(images: Tensor, index: int) -> Tensor:
-    images = images.flip(1, 2) if index & 1 else images
-    images = images.transpose(1, 2) if index & 2 else images
-    return images.flip(2) if index & 4 else images
+    images = images.flip(2, 3) if index & 1 else images
+    images = images.transpose(2, 3) if index & 2 else images
+    return images.flip(3) if index & 4 else images

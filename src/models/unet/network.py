@@ -1,6 +1,7 @@
 """A small U-Net (Ronneberger, Fischer and Brox 2015) on the first stages of a timm backbone."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -17,19 +18,30 @@ _WIDTHS = (16, 32, 48, 64)
 class UNet(nn.Module, Saveable):
     """From N×size×size×3 uint8 to N×2×size×size logits: of lying in the cell, and of lying in its nucleus."""
 
-    def __init__(self, backbone: str = "resnet18.tv_in1k", size: int = 96, weights: bool | str = False) -> None:
+    def __init__(
+        self,
+        backbone: str = "resnet18.tv_in1k",
+        size: int = 96,
+        weights: backbones.Weights = False,
+        arguments: dict[str, Any] | None = None,
+    ) -> None:
         super().__init__()
-        architecture, arguments = backbones.resolve(backbone)
-        self.settings = {"backbone": architecture, "size": size}
+        if not isinstance(backbone, str):
+            raise _unsuited(backbones.name_of(backbone))
+        architecture, own_arguments = backbones.resolve(backbone)
+        arguments = own_arguments | (arguments or {})
+        self.settings = {"backbone": architecture, "size": size} | ({"arguments": arguments} if arguments else {})
         self.size = size
         stages = {"features_only": True, "out_indices": tuple(range(len(_WIDTHS)))}
         try:
             self.encoder = backbones.create(backbone, size, arguments | stages, weights)
-        except RuntimeError, IndexError, AssertionError:
+        except CytolabError:
+            backbones.create(backbone, size, arguments, weights)  # raises if the stages are not the cause
             raise _unsuited(backbone) from None
         info = self.encoder.feature_info
         if info.reduction() != [2, 4, 8, 16]:
             raise _unsuited(backbone)
+        backbones.fill(self.encoder, backbone, size, arguments, weights)
         channels: Sequence[int] = info.channels()
         self.skips = nn.ModuleList(_layer(given, width, 1) for given, width in zip(channels, _WIDTHS, strict=True))
         # The deepest layer is told where each place lies, because the wanted cell is the central one.
