@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise, product
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,7 +14,8 @@ from ...errors import CytolabError
 from ..cells.outliner import SMALLEST_SIDE, check_stain, stain_and_nucleus
 from ..cells.view import View, optical_density, resize
 
-_MOST_PIXELS = 16_000_000  # larger fields are searched at a reduced size
+_TILE = 4000  # a field with more pixels than a square of this side is searched in tiles
+_MARGIN = 400  # round a tile's own part, so that it sees its cells and their neighbours whole
 MOST_DESCRIBED = 32
 
 
@@ -31,74 +34,59 @@ class FoundCell:
     """Of a disc with the nucleus's area."""
 
 
-def find_cells(rgb: np.ndarray, stain: str = "auto") -> list[FoundCell]:
+def find_cells(rgb: np.ndarray, stain: str) -> list[FoundCell]:
     """From top to bottom. Red cells and platelets are left out, and a field with no cells gives an empty list."""
-    # These are slow to import, and training needs only `describe_crops`.
-    from .blood import blood_cells
-    from .pap import looks_like_pap, pap_cells
-
-    check_stain(stain)
-    full = to_rgb8(rgb)
-    if min(full.shape[:2]) < SMALLEST_SIDE:
+    if stain not in ("pap", "giemsa"):
+        raise CytolabError(f"cells cannot be found in the stain {stain}; choose pap or giemsa")
+    rgb = to_rgb8(rgb)
+    if min(rgb.shape[:2]) < SMALLEST_SIDE:
         return []
-    shrink = math.ceil(math.sqrt(full.shape[0] * full.shape[1] / _MOST_PIXELS))
-    rgb = resize(full, (full.shape[0] // shrink, full.shape[1] // shrink))
-    density = optical_density(rgb, _glass(rgb))
-    density[rgb.max(axis=2) < 8] = 0  # padding, or the dark surround of an eyepiece
-    pap = looks_like_pap(density) if stain == "auto" else stain == "pap"
-    cells = []
-    for nucleus, outline in pap_cells(density) if pap else blood_cells(rgb, density):
-        corners = (outline + 0.5) * shrink
-        (left, top), (right, bottom) = np.floor(corners.min(axis=0)), np.ceil(corners.max(axis=0))
-        x, y = (nucleus.circle[0] + 0.5) * shrink
-        box = int(left), int(top), int(right), int(bottom)
-        cells.append(FoundCell(round(float(x), 1), round(float(y), 1), corners, box, nucleus.radius * shrink))
+    glass, whole = _glass(rgb), math.prod(rgb.shape[:2]) <= _TILE**2
+    counts = (1 if whole else math.ceil(side / (_TILE - 2 * _MARGIN)) for side in rgb.shape[:2])
+    edges = (np.linspace(0, side, count + 1, dtype=int) for side, count in zip(rgb.shape, counts, strict=False))
+    cells: list[FoundCell] = []
+    for (top, bottom), (left, right) in product(*map(pairwise, edges)):
+        x, y = max(left - _MARGIN, 0), max(top - _MARGIN, 0)
+        earlier = np.array([(cell.x, cell.y, cell.nucleus_radius) for cell in cells]).reshape(-1, 3)
+        for cell in _search(rgb[y : bottom + _MARGIN, x : right + _MARGIN], (x, y), stain, glass):
+            # Two tiles may put a nucleus on each other's side of their border, so both reach a little over it.
+            beyond = max(left - cell.x, cell.x - right, top - cell.y, cell.y - bottom)
+            apart = np.hypot(earlier[:, 0] - cell.x, earlier[:, 1] - cell.y)
+            if beyond < cell.nucleus_radius and (apart > np.maximum(earlier[:, 2], cell.nucleus_radius)).all():
+                cells.append(cell)
     return sorted(cells, key=lambda cell: (cell.y, cell.x))
 
 
-def describe_crops(images: Sequence[np.ndarray]) -> dict[str, float]:
-    """What `cut_crops` needs to know of a model's training images; up to 32 of them are looked at."""
+def describe_crops(
+    images: Sequence[np.ndarray], stain: str = "auto", pixel_size: float | None = None
+) -> dict[str, Any]:
+    """What finding and cutting need to know of a model's training images; up to 32 of them are looked at."""
+    check_stain(stain)
     images = [to_rgb8(image) for image in images[:: math.ceil(len(images) / MOST_DESCRIBED)]]
     shapes = np.array([image.shape[:2] for image in images])
     height, width = np.median(shapes, axis=0).tolist()
-    radii, giemsa = [], []
-    for view in (View(image) for image in images if min(image.shape[:2]) >= SMALLEST_SIDE):
-        is_giemsa, nucleus = stain_and_nucleus(view)
-        giemsa.append(is_giemsa)
-        if nucleus:
-            radii.append(math.sqrt(nucleus.region.mean() * math.prod(view.full_shape) / math.pi))
+    if stain == "auto":
+        giemsa = [stain_and_nucleus(View(image))[0] for image in images if min(image.shape[:2]) >= SMALLEST_SIDE]
+        stain = "giemsa" if 2 * sum(giemsa) > len(giemsa) else "pap"
     return {
         "width": width,
         "height": height,
         # Crops of many shapes were cut to fit their cells; others are windows of one size.
         "fitted": float(np.median(np.abs(np.log(shapes[:, 0] / shapes[:, 1] * width / height))) > 0.05),
-        "giemsa": float(2 * sum(giemsa) > len(giemsa)),
-        "nucleus_radius": float(np.median(radii)) if radii else 0.0,
-        "nucleus_spread": float(np.log(radii).std()) if radii else 0.0,
+        "stain": stain,
+        "pixel_size": None if pixel_size is None else float(pixel_size),
     }
 
 
-def field_scale(cells: Sequence[FoundCell], description: dict[str, float]) -> float:
-    """The factor by which to enlarge a field whose magnification is not stated.
-
-    Size is evidence, so it is 1 unless the field's median nucleus is further from the training images' than chance and
-    another mix of classes would explain. Then it is the factor that makes the two medians equal.
-    """
-    if not cells or not description["nucleus_radius"]:
-        return 1.0
-    factor = description["nucleus_radius"] / float(np.median([cell.nucleus_radius for cell in cells]))
-    explained = 2 * max(description["nucleus_spread"], 0.1) * math.sqrt(0.25 + 1 / len(cells))
-    return factor if abs(math.log(factor)) > explained else 1.0
+def stain_of(description: dict[str, Any]) -> str:
+    """Models of format 1 say only whether their crops looked like Giemsa's."""
+    return description.get("stain") or ("giemsa" if description["giemsa"] else "pap")
 
 
 def cut_crops(
-    rgb: np.ndarray, cells: Sequence[FoundCell], description: dict[str, float], scale: float | None = None
+    rgb: np.ndarray, cells: Sequence[FoundCell], description: dict[str, Any], scale: float = 1.0
 ) -> list[np.ndarray]:
-    """`scale` is the field's µm per pixel over the training images'; by default `field_scale` judges it."""
-    if scale is None:
-        scale = field_scale(cells, description)
-    elif not (isinstance(scale, int | float) and 0.02 <= scale <= 50):
-        raise CytolabError(f"scale cannot be {scale}; give the field's µm per pixel over the training images'")
+    """`scale` is the field's µm per pixel over the training images'."""
     rgb = to_rgb8(rgb)
     glass = _glass(rgb)
     crops = []
@@ -108,12 +96,29 @@ def cut_crops(
             size = np.array([right - left, bottom - top]) * scale
         else:
             size = np.array([description["width"], description["height"]])
-        on_cell = description["fitted"] or description["giemsa"]
+        on_cell = description["fitted"] or stain_of(description) == "giemsa"
         centre = np.array([(left + right) / 2, (top + bottom) / 2] if on_cell else [cell.x, cell.y])
         span = np.maximum(np.rint(size / scale), 1).astype(int)
         window = _window(rgb, np.rint(centre - span / 2).astype(int), span, glass)
         crops.append(resize(window, tuple(max(round(side), 1) for side in size[::-1])))
     return crops
+
+
+def _search(rgb: np.ndarray, corner: tuple[int, int], stain: str, glass: np.ndarray) -> list[FoundCell]:
+    # These are slow to import, and training needs only `describe_crops`.
+    from .blood import blood_cells
+    from .pap import pap_cells
+
+    density = optical_density(rgb, glass)
+    density[rgb.max(axis=2) < 8] = 0  # padding, or the dark surround of an eyepiece
+    cells = []
+    for nucleus, outline in pap_cells(density) if stain == "pap" else blood_cells(rgb, density):
+        corners = outline + corner + 0.5
+        (left, top), (right, bottom) = np.floor(corners.min(axis=0)), np.ceil(corners.max(axis=0))
+        x, y = nucleus.circle[0] + corner + 0.5
+        box = int(left), int(top), int(right), int(bottom)
+        cells.append(FoundCell(round(float(x), 1), round(float(y), 1), corners, box, nucleus.radius))
+    return cells
 
 
 def _glass(rgb: np.ndarray) -> np.ndarray:

@@ -11,16 +11,6 @@ from .blobs import SMALLEST_RADIUS, STAINED, Blob, border_of, split_touching, ty
 _LEAST_CONTRAST = 0.2
 
 
-def looks_like_pap(density: np.ndarray) -> bool:
-    """A Pap field has green or orange cytoplasm, which blood and marrow lack, and no vividly purple chromatin."""
-    stained = density[::2, ::2][density[::2, ::2].max(axis=2) > 2 * STAINED]
-    if not len(stained):
-        return False
-    red, green, blue = stained.T
-    purple = np.median((green - (red + blue) / 2)[green >= np.percentile(green, 98)])
-    return bool(purple < 0.85 and ((red > green) | (blue > 1.8 * green)).mean() > 0.1)
-
-
 def pap_cells(density: np.ndarray) -> list[tuple[Blob, np.ndarray]]:
     """Each cell's nucleus and outline, given the optical densities of red, green and blue."""
     nuclei = _nuclei(density)
