@@ -21,7 +21,7 @@ from cytolab.data.samples import Samples
 from cytolab.features.measuring import Measurer
 from cytolab.segmentation.cells.outliner import CellOutliner
 from cytolab.segmentation.fields.finding import find_cells
-from cytolab.training.unet_folds import SCORES, score_outlines
+from cytolab.training.outlining import SCORES, score_outlines
 
 from .harness import data_folder, run_cytolab
 

@@ -10,8 +10,8 @@ import pandas as pd
 
 from cytolab.data.classes import Classes
 from cytolab.evaluation.comparison import Tested
-from cytolab.evaluation.results import is_finished, read_metrics
 from cytolab.evaluation.summary import figure, summarise
+from cytolab.outputs import is_finished, read_metrics
 
 from .commands import ROW_MODELS, quietly
 from .harness import data_folder, herlev_settings

@@ -10,14 +10,9 @@ from pathlib import Path
 import lightning
 import torch
 
-from cytolab.commands.settings import build_data, load_splits
-from cytolab.config import compose
-from cytolab.data.framing import Frame
-from cytolab.data.pixel_store import PixelStore
-from cytolab.models.batching import keep_freed_memory
-from cytolab.models.resnet.module import ResNetLearner
-from cytolab.models.task import Part, Task
-from cytolab.training.fitting import Fitter
+from cytolab.data import CellDataModule
+from cytolab.models import ResNetModule
+from cytolab.training.fitting import fit
 
 from . import plain
 from .harness import Timing, data_folder, herlev_settings, run_cytolab
@@ -59,29 +54,25 @@ class Stopwatch(lightning.Callback):
 
 def step_timings(data: list[str], steps: int, warm_up: int) -> Iterator[Timing]:
     """The plain recipe's step beside ours: first with its backbone, size and batch, then with our defaults."""
-    cfg = compose("train", data)
-    samples = load_splits(cfg)[0]
-    table = samples.table[samples.table["part"] != "test"]
-    classes = build_data(cfg.data).vocabulary.describe(table["label"])
-    paths, labels = table["path"].tolist(), classes.numbers(table["label"])
+    cells = CellDataModule(settings=dict(word.split("=", 1) for word in data))
+    train = cells.fold.part("train").table
     with tempfile.TemporaryDirectory() as scratch:
 
-        def fitter(name: str, watch: Stopwatch) -> Fitter:
+        def timed(module: lightning.LightningModule, loaders: list, **own: str) -> Stopwatch:
             limits = {"max_steps": warm_up + steps, "max_epochs": 10**6, "limit_val_batches": 0, "logger": False}
-            return Fitter(Path(scratch), name, limits | {"callbacks": [watch], "enable_progress_bar": False})
+            quiet = {"enable_progress_bar": False, "enable_checkpointing": False}
+            watch = Stopwatch(warm_up)
+            fit(module, loaders, Path(scratch), "model", 0, limits | quiet | own | {"callbacks": [watch]})
+            return watch
 
-        theirs = Stopwatch(warm_up)
-        fitter("plain", theirs)(plain.Recipe(paths, labels.tolist()), None)
-        keep_freed_memory()
+        theirs = timed(plain.Recipe(train["path"].tolist(), cells.classes.numbers(train["label"]).tolist()), [])
         variants = {
             "the plain recipe's backbone, size and batch": (plain.SIZE, {"backbone": plain.BACKBONE}),
             "the same, with no stage frozen": (plain.SIZE, {"backbone": plain.BACKBONE, "frozen_stages": 0}),
             "the defaults": (None, {}),
         }
-        for index, (work, (size, settings)) in enumerate(variants.items()):
-            part = Part(PixelStore(paths, Frame.suited_to(table[["width", "height"]].max(axis=1), size)), labels)
-            ours = Stopwatch(warm_up)
-            ResNetLearner(**settings)(Task(part, part, classes, [], 0, fitter(str(index), ours)))
+        for work, (size, settings) in variants.items():
+            ours = timed(ResNetModule(cells.classes, size=size, **settings), [cells], precision="fastest")
             note = f"{ours}; peer {theirs}"
             yield Timing(
                 f"One training step: {work}", ours.step_seconds, "plain recipe", theirs.step_seconds, note=note

@@ -13,8 +13,8 @@ from pathlib import Path
 import pandas as pd
 
 from cytolab.evaluation.comparison import Tested, compare
-from cytolab.evaluation.results import read_metrics
 from cytolab.evaluation.summary import shown
+from cytolab.outputs import read_metrics
 from cytolab.training.run_folder import AlreadyFinished
 
 from .commands import quietly

@@ -8,3 +8,4 @@ pixel_size: null  # µm; by default lengths are in pixels
 run: null         # a trained classifier: measure exactly as it does
 labels: null      # its label, group and fold are copied into the table; by default the input's labels.csv
 overwrite: false
+accelerator: auto  # or cpu, for a trained segmenter

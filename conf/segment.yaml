@@ -12,4 +12,5 @@ box: null              # outline one mass in [left,top,right,bottom]; about twic
 point: null            # or round [x,y]
 marks: null            # for a folder: a table of image with left, top, right, bottom or with x, y
 skip_broken: false     # true makes a file that cannot be used no error; either way metrics.csv lists it
+accelerator: auto      # or cpu, for a trained run; the other models have model.device
 seed: 0

@@ -1,18 +1,20 @@
 """Train, test and use cell classifiers for cytology."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from .errors import CytolabError
 
 if TYPE_CHECKING:
-    from .inference.classifier import Classifier
+    from .api import train
+    from .inference.classifier import load
 
-__all__ = ["CytolabError", "load"]
+__all__ = ["CytolabError", "load", "train"]
+_HOMES = {"load": ".inference.classifier", "train": ".api"}
 
 
-def load(run: Path | str) -> Classifier:
-    """A run's classifier: `cytolab.load("runs/first").predict("new_cells")`."""
-    from .inference import classifier  # torch takes seconds to import, and the command's help needs none of it
-
-    return classifier.load(run)
+def __getattr__(name: str) -> Any:
+    """torch takes seconds to import, and the command's help needs none of it."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)

@@ -1,14 +1,27 @@
-"""A command's words, to its settings."""
+"""Settings: composed from conf/ and from a command's words or Python's values, and built into objects."""
 
+import copy
 import difflib
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import reduce
+from numbers import Real
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
 import hydra
-from hydra.errors import ConfigCompositionException, HydraException, MissingConfigException, OverrideParseException
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import (
+    ConfigCompositionException,
+    HydraException,
+    InstantiationException,
+    MissingConfigException,
+    OverrideParseException,
+)
+from hydra.utils import UNSAFE_DISABLE_EXECUTION_CHECKS, get_class, instantiate
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -25,16 +38,71 @@ def wants_sweep(words: list[str]) -> bool:
     return any(word in SWEEP_FLAGS or word.startswith("cluster=") for word in words)
 
 
-def compose(verb: str, words: list[str], complete: bool = True) -> DictConfig:
-    overrides = [quoted(word) for word in words]
+def compose(verb: str, words: list[str], complete: bool = True, ready: bool = False) -> DictConfig:
+    """`ready` words are in Hydra's grammar already."""
+    overrides = [re.sub(r"^model.loss=", "model/loss=", word) if ready else quoted(word) for word in words]
     with explained(verb, words):
         cfg = _compose(verb, overrides)
         OmegaConf.to_container(cfg, resolve=True)
-        if values := [word.partition("=")[0] for word in words if word.partition("=")[0] not in _GROUPS]:
+        if values := [word.partition("=")[0] for word in overrides if not _is_group(word.partition("=")[0])]:
             _check_types(cfg, _defaults(verb, words), values)
     if complete and (missing := sorted(OmegaConf.missing_keys(cfg))):
         raise CytolabError(f"cytolab {verb} needs {' and '.join(missing)}; add {' '.join(f'{k}=...' for k in missing)}")
     return cfg
+
+
+def configure(values: Mapping[str, Any]) -> tuple[DictConfig, dict[str, Any]]:
+    """The settings of `train`, from Python's values. Objects are set apart by key, and described in their place."""
+    words, objects = [], {}
+    for key, value in values.items():
+        try:
+            words.append(f"{key}={value if _is_group(key) and value else _written(value)}")
+        except TypeError:
+            objects[key] = value
+            words.append(f"{key}={_written(f'<{type(value).__qualname__}>')}")
+    return compose("train", words, ready=True), objects
+
+
+def plain(settings: DictConfig, objects: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """With `objects` back in their places."""
+    container: Any = OmegaConf.to_container(settings, resolve=True)
+    for key, value in (objects or {}).items():
+        *homes, name = key.lstrip("+").split(".")
+        reduce(getitem, homes, container)[name] = value
+    return container
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+def build(settings: Any) -> Any:
+    """Makes an object of each `_target_`. These are the user's own settings, so whatever they name may run."""
+    if isinstance(settings, list):
+        return [build(item) for item in settings]
+    if not isinstance(settings, dict):
+        return settings
+    if "_target_" not in settings:
+        return {key: build(value) for key, value in settings.items()}
+    try:
+        return instantiate(settings, _convert_="all", _execution_whitelist_=UNSAFE_DISABLE_EXECUTION_CHECKS)
+    except InstantiationException as error:
+        if isinstance(error.__cause__, CytolabError):
+            raise error.__cause__ from None
+        cause = " ".join(str(error.__cause__ or error).split())
+        raise CytolabError(f"{settings['_target_']} cannot be built ({cause}); correct its settings") from None
+
+
+def build_model(model: Mapping[str, Any], **arguments: Any) -> Any:
+    """From the plain settings of a file in conf/model/."""
+    own = {key: value for key, value in model.items() if key not in ("_target_", "name", "workflow", "inputs")}
+    try:
+        return get_class(model["_target_"])(**build(own), **arguments)
+    except TypeError as error:
+        raise CytolabError(f"model={model['name']} refuses its settings ({error}); correct them") from None
 
 
 def quoted(word: str, sweeping: bool = False) -> str:
@@ -88,8 +156,17 @@ def explained(verb: str, words: list[str]) -> Iterator[None]:
 
 
 def _compose(verb: str, overrides: list[str]) -> DictConfig:
-    with hydra.initialize_config_module("cytolab.conf"):
-        return hydra.compose(verb, overrides)
+    outer = copy.copy(GlobalHydra.instance())  # the caller may be a Hydra application
+    GlobalHydra.instance().clear()
+    try:
+        with hydra.initialize_config_module("cytolab.conf"):
+            return hydra.compose(verb, overrides)
+    finally:
+        GlobalHydra.set_instance(outer)
+
+
+def _is_group(key: str) -> bool:
+    return key.partition("@")[0].lstrip("+").replace(".", "/") in _GROUPS
 
 
 def _defaults(verb: str, words: list[str]) -> DictConfig:
@@ -117,6 +194,19 @@ def _keys(settings: Any, prefix: str = "") -> Iterator[str]:
         yield f"{prefix}{key}"
         if isinstance(value, dict):
             yield from _keys(value, f"{prefix}{key}.")
+
+
+def _written(value: Any) -> str:
+    """In Hydra's grammar, which cannot quote a key: a mapping with other keys than words becomes a list of pairs."""
+    if isinstance(value, str | os.PathLike):
+        return _in_quotes(os.fspath(value))
+    if isinstance(value, Mapping) and all(str(key).isascii() and str(key).isidentifier() for key in value):
+        return "{" + ",".join(f"{key}:{_written(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, Mapping | list | tuple):
+        return "[" + ",".join(map(_written, value.items() if isinstance(value, Mapping) else value)) + "]"
+    if value is None or isinstance(value, Real):
+        return "null" if value is None else str(value)
+    raise TypeError(value)
 
 
 def _in_quotes(text: str) -> str:

@@ -3,13 +3,17 @@
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import xxhash
 from filelock import FileLock
 from platformdirs import user_cache_path
+
+DRAFTS = ".partial-" + "[0-9a-f]" * 8 + "*"
+"""The glob of what `atomic` leaves when it is killed."""
 
 
 class Saveable:
@@ -41,6 +45,14 @@ def atomic(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+def digest_files(paths: Iterable[Path]) -> str:
+    """Of their contents, in this order."""
+    total = xxhash.xxh3_128()
+    for path in paths:
+        total.update(xxhash.xxh3_128_digest(path.read_bytes()))
+    return total.hexdigest()
 
 
 def cache_folder() -> Path:

@@ -1,6 +1,6 @@
-_target_: cytolab.models.anfis.learner.ANFISLearner
+_target_: cytolab.models.anfis.module.ANFISModule
 name: anfis
-workflow: cytolab.commands.classify.train
+workflow: cytolab.training.classification.Classification
 inputs: measurements  # or embeddings
 
 source: fcm           # of the rules: fcm, grid, thesis, or the path of an expert's YAML file

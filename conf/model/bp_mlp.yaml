@@ -1,6 +1,6 @@
-_target_: cytolab.models.bp.learner.BPLearner
+_target_: cytolab.models.bp.module.BPModule
 name: bp_mlp
-workflow: cytolab.commands.classify.train
+workflow: cytolab.training.classification.Classification
 inputs: measurements  # or embeddings
 
 hidden: 128

@@ -6,4 +6,4 @@ defaults:
   - _self_
 
 name: ensemble
-workflow: cytolab.commands.classify.train
+workflow: cytolab.training.classification.Classification

@@ -1,7 +1,7 @@
 # Fuzzy c-means on grey levels or colours.
 _target_: cytolab.segmentation.fuzzy.FCMSegmenter
 name: fcm
-workflow: cytolab.commands.segment.run_on_data_set
+workflow: cytolab.training.segmenting.Segmenting
 
 clusters: 4
 m: 2.0            # the fuzziness, above 1

@@ -1,7 +1,7 @@
 # Fuzzy ART on grey levels or colours, with the classic learning rule.
 _target_: cytolab.segmentation.fuzzy.ARTSegmenter
 name: fuzzy_art
-workflow: cytolab.commands.segment.run_on_data_set
+workflow: cytolab.training.segmenting.Segmenting
 
 rho: 0.75         # the vigilance: higher gives more and finer categories
 alpha: 1.0e-6     # the choice parameter

@@ -1,6 +1,6 @@
 _target_: cytolab.models.baselines.learners.KNNLearner
 name: knn
-workflow: cytolab.commands.classify.train
+workflow: cytolab.training.classification.Classification
 inputs: measurements  # or embeddings
 
 k: null         # by default chosen on validation

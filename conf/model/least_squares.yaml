@@ -1,6 +1,6 @@
 _target_: cytolab.models.baselines.learners.LeastSquaresLearner
 name: least_squares
-workflow: cytolab.commands.classify.train
+workflow: cytolab.training.classification.Classification
 inputs: measurements  # or embeddings
 
 ridge: null      # 0 is plain least squares; by default chosen on validation

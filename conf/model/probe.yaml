@@ -5,7 +5,7 @@ defaults:
 
 _target_: cytolab.models.baselines.probe.ProbeLearner
 name: probe
-workflow: cytolab.commands.classify.train
+workflow: cytolab.training.classification.Classification
 inputs: embeddings
 
 balance: null  # as for resnet

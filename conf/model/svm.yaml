@@ -1,6 +1,6 @@
 _target_: cytolab.models.baselines.learners.SVMLearner
 name: svm
-workflow: cytolab.commands.classify.train
+workflow: cytolab.training.classification.Classification
 inputs: measurements  # or embeddings
 
 C: null          # by default chosen on validation

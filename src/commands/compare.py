@@ -9,13 +9,12 @@ from omegaconf import DictConfig
 from ..data.reading.tables import write_table
 from ..errors import CytolabError
 from ..evaluation.comparison import Tested, as_markdown, compare
+from ..evaluation.sweeps import read_jobs, setting_of
+from ..outputs import new_folder
 from ..storage import write_text
-from .outputs import new_folder
-from .sweep import read_jobs, setting_of
 
 
 def run(cfg: DictConfig) -> None:
-    output = new_folder(cfg.output)
     folders = [Path(str(name)).expanduser() for name in ([cfg.runs] if isinstance(cfg.runs, str | int) else cfg.runs)]
     if missing := [folder for folder in folders if not folder.is_dir()]:
         raise CytolabError(f"{missing[0]} is not a folder; set runs to [DIR,DIR] or to a sweep's folder")
@@ -29,9 +28,10 @@ def run(cfg: DictConfig) -> None:
             models |= _sweep(folder, f"{name}: " if len(folders) > 1 else "")
     if len(models) < 2:
         raise CytolabError("there is nothing to compare with; set runs to two runs or more, or to a sweep's folder")
-    table = compare(models)
-    write_table(table, output / "comparison.csv")
-    write_text(output / "comparison.md", as_markdown(table))
+    with new_folder(cfg.output) as output:
+        table = compare(models)
+        write_table(table, output / "comparison.csv")
+        write_text(output / "comparison.md", as_markdown(table))
     print(f"{as_markdown(table)}\nWritten to {output}")
 
 

@@ -12,20 +12,28 @@ from ..data.reading.tables import write_table
 from ..data.samples import Samples
 from ..errors import CytolabError, some_of
 from ..features.measuring import Measurer
+from ..hardware import best_device
+from ..outputs import check_file, new_file
 from ..segmentation.cells.outliner import CellOutliner
-from ..segmentation.cells.trained import load_outliner
-from .outputs import new_file
+from ..segmentation.cells.trained import TrainedOutliner, load_outliner
 
 _MOST_PRINTED = 10
 
 
 def run(cfg: DictConfig) -> None:
-    output = new_file(cfg.output, cfg.overwrite, inputs=[cfg.input, cfg.labels])
+    with new_file(cfg.output, cfg.overwrite, [cfg.input, cfg.labels, cfg.masks, cfg.run, cfg.segmenter]) as output:
+        _measure(cfg, output)
+
+
+def _measure(cfg: DictConfig, output: Path) -> None:
     measurer = _measurer_of_run(cfg) if cfg.run else _measurer(cfg)
+    if isinstance(measurer.segmenter, TrainedOutliner):
+        measurer.segmenter.to(best_device(cfg.accelerator))
     samples = _cells(cfg)
     if measurer.masks == "given" and cfg.masks:
         samples = samples.having(mask=_masks_in(cfg.masks, samples.table))
     cells = samples.table
+    check_file(output, cfg.overwrite, [*cells["path"], *cells["mask"].dropna()])
     values, problems = measurer.measure(cells["path"].tolist(), cells["mask"].tolist())
     failures = [problem for problem in problems if problem]
     if len(failures) == len(cells):

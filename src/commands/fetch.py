@@ -2,20 +2,21 @@
 
 from omegaconf import DictConfig
 
+from ..config import plain
+from ..data.data_sets import DataSet
 from ..models.resnet.network import ImageNetwork
 from ..storage import cache_folder
-from .classify import member_configs
-from .settings import build_data, plain
+from ..training.classification import members_of
 
 
 def run(cfg: DictConfig) -> None:
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    print(f"Data: {build_data(cfg.data).locate()}")
-    for model in member_configs(cfg).values():
-        uses_embeddings = model.get("inputs") == "embeddings"
-        source = plain(cfg.embeddings if uses_embeddings else model)
-        if source.get("backbone") and source.get("pretrained", True):
+    settings = plain(cfg)
+    print(f"Data: {DataSet.of(settings['data']).locate()}")
+    for model in members_of(settings["model"]).values():
+        source = settings["embeddings"] if model.get("inputs") == "embeddings" else model
+        if isinstance(source.get("backbone"), str) and source.get("pretrained", True):
             weights = source.get("weights") or True
             ImageNetwork(source["backbone"], 0, 224, arguments=source.get("backbone_arguments"), weights=weights)
             print(f"Weights: {source['backbone']}")

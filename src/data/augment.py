@@ -1,8 +1,12 @@
 """Augmentation for cells. The only module that imports albumentations."""
 
 import os
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+
+from ..errors import CytolabError
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it calls the network
 
@@ -13,26 +17,54 @@ cv2.setNumThreads(0)  # the images are small, and the cores belong to the networ
 
 
 class Augmentation:
-    """Cells have no upright, and stains vary. Size is evidence, so it varies little."""
+    """Runs a pipeline over a batch. The seed alone decides the result, whichever worker does the work."""
 
-    def __init__(self, stain: float = 1.0) -> None:
-        self.steps = A.Compose(
-            [
-                A.D4(),
-                # Resampling blurs chromatin, so half the images stay as sharp as those at prediction.
-                A.Affine(
-                    scale=(0.92, 1.08),
-                    keep_ratio=True,
-                    translate_percent=(-0.05, 0.05),
-                    rotate=(-180, 180),
-                    border_mode=cv2.BORDER_REFLECT_101,
-                    p=0.5,
-                ),
-                A.ColorJitter(0.15 * stain, 0.15 * stain, 0.2 * stain, 0.03 * stain, p=0.8 if stain else 0),
-            ]
-        )
+    def __init__(self, pipeline: Any) -> None:
+        """Takes an albumentations pipeline, one step or a list of them, or a file that `albumentations.save` wrote."""
+        if isinstance(pipeline, str | os.PathLike):
+            pipeline = _load(Path(pipeline).expanduser())
+        steps = pipeline if isinstance(pipeline, list) else [pipeline]
+        if not all(isinstance(step, A.BaseCompose | A.BasicTransform) for step in steps):
+            raise CytolabError("augmentation is not an albumentations pipeline; give one, or the file that it saved")
+        self.pipeline = pipeline if isinstance(pipeline, A.Compose) else A.Compose(steps)
 
     def __call__(self, images: np.ndarray, seed: int) -> np.ndarray:
-        """The seed alone decides the result, whichever worker does the work."""
-        self.steps.set_random_seed(seed)
-        return np.stack([self.steps(image=image)["image"] for image in images])
+        """Channels beyond the colours are masks, and move with them."""
+        self.pipeline.set_random_seed(seed)
+        return np.stack([self._change(image) for image in images])
+
+    def _change(self, image: np.ndarray) -> np.ndarray:
+        if image.shape[2] > 3:
+            return np.dstack([*self.pipeline(image=image[..., :3].copy(), mask=image[..., 3:].copy()).values()])
+        changed = self.pipeline(image=image)["image"]
+        if (changed.shape, changed.dtype) != (image.shape, image.dtype):
+            raise CytolabError(
+                f"the augmentation turns {image.shape} uint8 pixels into {tuple(changed.shape)} {changed.dtype}; "
+                "leave out Normalize, ToTensorV2 and any resizing, which cytolab does itself"
+            )
+        return changed
+
+
+def for_classes(stain: float) -> Augmentation:
+    """Cells have no upright, and stains vary. Size is evidence, so it varies little."""
+    # Resampling blurs chromatin, so half the images stay as sharp as those at prediction.
+    turn = A.Affine(
+        (0.92, 1.08), (-0.05, 0.05), rotate=(-180, 180), keep_ratio=True, border_mode=cv2.BORDER_REFLECT_101, p=0.5
+    )
+    colour = A.ColorJitter(0.15 * stain, 0.15 * stain, 0.2 * stain, 0.03 * stain, p=0.8 if stain else 0)
+    return Augmentation([A.D4(), turn, colour])
+
+
+def for_outlines() -> Augmentation:
+    """Crops stay framed much as they came, because the wanted cell is the central one."""
+    linear = {"mask_interpolation": cv2.INTER_LINEAR, "border_mode": cv2.BORDER_REPLICATE}
+    warp = A.Affine((0.93, 1.07), (-0.025, 0.025), rotate=(-3, 3), shear=(-3, 3), p=1, **linear)
+    return Augmentation([A.D4(), warp, A.RandomGamma((77, 130), p=1), A.RandomToneCurve(0.08, per_channel=True, p=1)])
+
+
+def _load(path: Path) -> Any:
+    try:
+        return A.load(path, "json" if path.suffix.lower() == ".json" else "yaml")
+    except Exception as error:  # a parser's, or any step's
+        cause = " ".join(str(error).split())
+        raise CytolabError(f"{path} is not a pipeline ({cause}); write it with albumentations.save") from None

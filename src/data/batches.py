@@ -1,13 +1,15 @@
-"""Batches of images whose content depends only on the seed, the epoch and the step."""
+"""Batches whose content depends only on the seed, the epoch and the step."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset, Sampler
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-Order = tuple[np.ndarray, int]
+from ..parallel import leave_signals_to_parent
+
+Batch = tuple[np.ndarray, int]
 """The rows of one batch, and the seed of its augmentation."""
 _MOST_REPEATS = 20
 
@@ -23,7 +25,27 @@ def class_weights(labels: np.ndarray, balance: float | None = None) -> np.ndarra
     return counts.clip(min=counts.mean() / _MOST_REPEATS) ** -float(balance)
 
 
-class EpochPlan(Sampler[Order]):
+class PlainSampler(DistributedSampler):
+    """Every row once: in order, or shuffled if there is a seed.
+
+    Each device gets them all, since Lightning's own division would pad a test set with repeats.
+    """
+
+    def __init__(self, count: int, batch_size: int, seed: int | None = None) -> None:
+        self.count, self.batch_size, self.epoch = count, batch_size, 0
+        self.shuffle, self.seed = seed is not None, seed or 0
+
+    def __len__(self) -> int:
+        return -(-self.count // self.batch_size)
+
+    def __iter__(self) -> Iterator[Batch]:
+        rows = np.arange(self.count)
+        if self.shuffle:
+            rows = np.random.default_rng([self.seed, self.epoch]).permutation(self.count)
+        return ((rows[start : start + self.batch_size], 0) for start in range(0, self.count, self.batch_size))
+
+
+class BalancedSampler(DistributedSampler):
     """Draws cells by their class's weight, and repeats none before the others of its class had their turn."""
 
     def __init__(
@@ -32,17 +54,14 @@ class EpochPlan(Sampler[Order]):
         self.labels, self.seed, self.rank, self.world = labels, seed, rank, world
         self.batch_size = max(2, min(batch_size, len(labels) // world))
         self.weights = class_weights(labels, balance)[labels]
-        self.epoch = 0
+        self.epoch, self.shuffle = 0, True
         self.resume_at = (0, 0)
         """An epoch, and how many of its batches were learnt before the run was stopped."""
-
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
 
     def __len__(self) -> int:
         return max(1, len(self.labels) // (self.batch_size * self.world))
 
-    def __iter__(self) -> Iterator[Order]:
+    def __iter__(self) -> Iterator[Batch]:
         random = np.random.default_rng([self.seed, self.epoch])
         draws = len(self) * self.world * self.batch_size
         order = random.permutation(len(self.labels))
@@ -56,33 +75,27 @@ class EpochPlan(Sampler[Order]):
         return zip(batches[done:], seeds[done:], strict=True)
 
 
-class ImageBatches(Dataset):
-    def __init__(
-        self, pixels: Any, labels: np.ndarray, augment: Callable[[np.ndarray, int], np.ndarray] | None
-    ) -> None:
-        self.pixels, self.labels, self.augment = pixels, labels, augment
+class Batches(Dataset):
+    def __init__(self, values: Any, labels: np.ndarray, augment: Callable[[np.ndarray, int], np.ndarray] | None):
+        self.values, self.labels, self.augment = values, labels, augment
 
-    def __getitem__(self, order: Order) -> tuple[torch.Tensor, torch.Tensor]:
-        rows, seed = order
-        images = self.pixels[rows]
-        # uint8 is a quarter of the bytes to move; the network normalises on its own device.
-        return torch.from_numpy(self.augment(images, seed) if self.augment else images), torch.tensor(self.labels[rows])
+    def __getitem__(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        rows, seed = batch
+        values = self.values[rows]
+        # Images stay uint8, a quarter of the bytes to move; the network normalises on its own device.
+        return torch.from_numpy(self.augment(values, seed) if self.augment else values), torch.tensor(self.labels[rows])
 
 
-class BatchLoader(DataLoader):
-    def __init__(self, batches: ImageBatches, orders: Any, workers: int, pinned: bool) -> None:
-        super().__init__(
-            batches,
-            batch_size=None,
-            sampler=orders,
-            num_workers=workers,
-            pin_memory=pinned,
-            persistent_workers=workers > 0,
-            prefetch_factor=4 if workers else None,
-            multiprocessing_context="fork" if workers else None,
-            generator=torch.Generator(),  # leaves the global generator alone
-        )
-
-
-def in_order(count: int, batch_size: int) -> list[Order]:
-    return [(np.arange(start, min(start + batch_size, count)), 0) for start in range(0, count, batch_size)]
+def batch_loader(batches: Batches, sampler: DistributedSampler, workers: int = 0, pinned: bool = False) -> DataLoader:
+    return DataLoader(
+        batches,
+        batch_size=None,
+        sampler=sampler,
+        num_workers=workers,
+        pin_memory=pinned,
+        persistent_workers=workers > 0,
+        prefetch_factor=4 if workers else None,
+        multiprocessing_context="fork" if workers else None,
+        worker_init_fn=leave_signals_to_parent,
+        generator=torch.Generator(),  # leaves the global generator alone
+    )

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +30,22 @@ class Classes:
     severity: list[float] | None = None
     distances: list[list[float]] | None = None
     """The n of a·n², for each pair."""
+
+    @classmethod
+    def of(cls, given: Classes | Mapping[str, Any] | Iterable[object]) -> Classes:
+        """From a data module's classes, from those as a dict, or from bare names."""
+        if isinstance(given, Mapping):
+            return cls(**given)
+        return given if isinstance(given, Classes) else cls([str(name) for name in given], [])
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __getitem__(self, number: int) -> str:
+        return self.names[number]
 
     @property
     def is_normal(self) -> list[bool]:
@@ -126,9 +142,11 @@ class Vocabulary:
             steps = [[self._maturation_steps(a, b) for b in names] for a in names] if self.lineages else None
             return Classes(names, self._normal_among(names), None, steps)
         ranked = self.severity.items() if isinstance(self.severity, Mapping) else _ranked(_as_list(self.severity))
+        if not all(isinstance(rank, int | float) for _, rank in ranked):
+            raise CytolabError("data.severity gives a class a level that is no number; write it as {Normal:0,LSIL:1}")
         level = {self._key(name): float(rank) for name, rank in ranked}
         if unranked := [name for name in names if self._key(name) not in level]:
-            raise CytolabError(f"data.severity lacks {some_of(unranked)}; list every class there, the mildest first")
+            raise CytolabError(f"data.severity lacks {some_of(unranked)}; name every class there, the mildest first")
         names.sort(key=lambda name: level[self._key(name)])
         levels = [level[self._key(name)] for name in names]
         return Classes(names, self._normal_among(names), levels, [[abs(a - b) for b in levels] for a in levels])
@@ -153,7 +171,7 @@ class Vocabulary:
 
 
 def _as_list(value: Any) -> list[Any]:
-    return [] if value is None else [value] if isinstance(value, str | int) else list(value)
+    return [] if value is None else [value] if isinstance(value, str | int | float) else list(value)
 
 
 def _ranked(order: list[Any]) -> list[tuple[Any, int]]:

@@ -1,12 +1,15 @@
 """A data set's config, to its table of samples."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ..defaults import defaults
 from ..errors import CytolabError, some_of
 from .classes import Vocabulary
 from .reading.checking import check_images
@@ -20,9 +23,11 @@ from .reading.labels import (
     read_described,
     with_ready_made_parts,
 )
-from .reading.sources import list_files, only_images, open_root, separate_masks
+from .reading.sources import list_files, only_images, open_root, refuse_own_folder, separate_masks
 from .reading.tables import TABLE_SUFFIXES, numbers, require_columns
 from .samples import Samples
+
+_FOLDER = defaults("data/folder")
 
 
 @dataclass(frozen=True)
@@ -34,17 +39,28 @@ class DataSet:
     labels: Any = None
     label_column: str | None = None
     group_column: str | None = None
-    use_groups: bool = True
-    use_folds: bool = True
-    skip_broken: bool = False
+    use_groups: bool = _FOLDER["use_groups"]
+    use_folds: bool = _FOLDER["use_folds"]
+    skip_broken: bool = _FOLDER["skip_broken"]
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
 
-    def load(self, labelled: bool = True) -> Samples:
+    @staticmethod
+    def of(data: Mapping[str, Any]) -> DataSet:
+        """From the plain settings of a file in conf/data/."""
+        settings = dict(data)
+        vocabulary = Vocabulary(**{field.name: settings.pop(field.name) for field in fields(Vocabulary)})
+        for key in ("zoom", "feature_set", "stain", "pixel_size"):  # these are for a model's inputs
+            del settings[key]
+        if not (isinstance(kind := resolve_name(settings.pop("_target_")), type) and issubclass(kind, DataSet)):
+            raise CytolabError(f"{data['_target_']} is not a DataSet; correct data._target_")
+        return kind(**settings, vocabulary=vocabulary)
+
+    def load(self, labelled: bool = True, samples: Samples | None = None) -> Samples:
         """The checked samples in order of content, so that names and folders cannot sway a run.
 
-        Segmenters set `labelled=False`: every cell then has the same label.
+        Segmenters set `labelled=False`: every cell then has the same label. `samples` stand in for the root's.
         """
-        samples = self.read(self.locate(), labelled)
+        samples = self.read(self.locate(), labelled) if samples is None else samples
         if labelled:
             classes = samples.table["label"].map(self.vocabulary.translate(samples.table["label"].unique()))
             if classes.isna().all():
@@ -69,6 +85,7 @@ class DataSet:
     def read(self, root: Path, labelled: bool) -> Samples:
         if root.is_file():
             raise CytolabError(f"{root} is one file; set data.root to a folder or zip, or use data=table for a table")
+        refuse_own_folder(root, "data.root")
         files = only_images(list_files(root))
         images, masks = separate_masks(files)
         if not images:

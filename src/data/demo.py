@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from ..defaults import defaults
 from ..errors import CytolabError
 from ..storage import cached
 from .data_sets import DataSet
@@ -21,7 +22,7 @@ CELLS_PER_SLIDE = 8
 
 @dataclass(frozen=True)
 class Demo(DataSet):
-    cells: int = 480
+    cells: int = defaults("data/demo")["cells"]
 
     def locate(self) -> Path:
         if self.root or self.labels:

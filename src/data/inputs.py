@@ -1,20 +1,18 @@
-"""The kinds of input that a network can have, and how each is made from samples."""
+"""What a network is fed, and how it is made from samples. Measurements and embeddings are in `features`."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from ..errors import CytolabError
+from ..errors import CytolabError, some_of
 from ..storage import Saveable
 from .framing import Frame
 from .pixel_store import PixelStore
 from .samples import Samples
-
-if TYPE_CHECKING:
-    from ..features.measuring import Measurer
 
 
 @dataclass(frozen=True)
@@ -59,11 +57,11 @@ class Pixels(Inputs):
         self.frame, self.names = Frame(**frame), []
 
     @classmethod
-    def suited_to(cls, train: Samples, size: int | None = None, zoom: float = 1.0, patch: int = 1) -> Pixels:
+    def for_training(cls, train: Samples, settings: Mapping[str, Any], size: int | None, patch: int) -> Pixels:
         if train.values is not None:
             raise CytolabError("this model needs images, and the data is a table; use model=anfis, bp_mlp or svm")
         longer_sides = train.table[["width", "height"]].max(axis=1).to_numpy()
-        return cls(asdict(Frame.suited_to(longer_sides, size, zoom, patch)))
+        return cls(asdict(Frame.suited_to(longer_sides, size, settings["data"]["zoom"], patch)))
 
     def encode(self, samples: Samples, device: torch.device) -> Encoded:
         return Encoded.whole(PixelStore(samples.table["path"].tolist(), self.frame))
@@ -79,30 +77,13 @@ class Columns(Inputs):
         self.names = names
 
     def encode(self, samples: Samples, device: torch.device) -> Encoded:
-        assert samples.values is not None
+        if samples.values is None or not {*self.names} <= {*samples.columns}:
+            raise CytolabError(f"this model needs a table with the columns {some_of(self.names)}; give one")
         return Encoded.whole(samples.values[:, [samples.columns.index(name) for name in self.names]])
 
     def graph_input(self) -> GraphInput:
-        return _feature_input(self.names, "the table's own columns")
+        return feature_input(self.names, "the table's own columns")
 
 
-class Measurements(Inputs):
-    """The measurer remembers where its masks came from, so use meets the kind of mask that training did."""
-
-    def __init__(self, measurer: Measurer) -> None:
-        self.settings = {"measurer": measurer}
-        self.measurer = measurer
-        named = zip(measurer.names, measurer.units, strict=True)
-        self.names = [f"{name} ({unit})" if unit else name for name, unit in named]
-
-    def encode(self, samples: Samples, device: torch.device) -> Encoded:
-        values, problems = self.measurer.measure(samples.table["path"].tolist(), samples.table["mask"].tolist())
-        reasons = np.array(problems, object)
-        return Encoded(values[reasons == ""], reasons)
-
-    def graph_input(self) -> GraphInput:
-        return _feature_input(list(self.measurer.names), "cytolab features run=RUN input=IMAGES output=CSV")
-
-
-def _feature_input(names: list[str], source: str) -> GraphInput:
+def feature_input(names: list[str], source: str) -> GraphInput:
     return GraphInput("features", torch.ones(2, len(names)), {"columns": names, "source": source}, nn.Identity())

@@ -5,6 +5,7 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -23,8 +24,15 @@ class PixelStore:
         self.paths, self.frame = paths, frame
         self.shape = (len(paths), frame.size, frame.size, 3)
         self._record = 3 * frame.size**2 + 1  # the last byte says that the rest is there
-        self._file = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        self.use(tempfile.TemporaryFile(dir=cache_folder()))  # noqa: SIM115
+
+    def use(self, file: IO[bytes]) -> None:
+        """Processes that open one file decode each image once between them."""
+        self._file = file
+        weakref.finalize(self, file.close)
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return PixelStore, (self.paths, self.frame)
 
     def __len__(self) -> int:
         return len(self.paths)

@@ -1,8 +1,9 @@
 """The one table of samples that every data set becomes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,8 @@ import pandas as pd
 class Samples:
     """`table` has a row for each cell.
 
-    Always `image` (its name). From files: `path`, `mask` (a path or None) and, once checked, `width` and `height`.
-    Once checked, `digest` (of the content). Where known: `label`, `group`, `fold` and `part` (a ready-made split).
+    Always `image` (its name). From images: `path` (or an InMemory), `mask` (a path or None) and, once checked,
+    `width` and `height`. Once checked, `digest` (of the content). Where known: `label`, `group`, `fold` and `part`.
     """
 
     table: pd.DataFrame
@@ -26,7 +27,7 @@ class Samples:
     """Broken files that the user asked to skip, and what is wrong with each."""
 
     @classmethod
-    def of_files(cls, images: dict[str, Path], masks: dict[str, Path] | None = None) -> Samples:
+    def of_files(cls, images: Mapping[str, Any], masks: dict[str, Path] | None = None) -> Samples:
         mask_column = pd.Series([(masks or {}).get(name) for name in images], dtype=object)
         return cls(pd.DataFrame({"image": list(images), "path": list(images.values()), "mask": mask_column}))
 

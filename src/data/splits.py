@@ -5,9 +5,11 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from ..defaults import defaults
 from ..errors import CytolabError, some_of
 from .samples import Samples
 
+_SPLIT = defaults("train")["split"]
 FOLDS = 5
 NEVER_TESTED = -1
 _SHARE_STEPS = 20
@@ -53,7 +55,13 @@ def chosen_folds(samples: Samples, fold: int | str) -> list[int]:
     return folds if fold == "all" else [int(fold)]
 
 
-def split(samples: Samples, fold: int, validation: float = 0.15, seed: int = 0, train_share: float = 1.0) -> Samples:
+def split(
+    samples: Samples,
+    fold: int,
+    validation: float = _SPLIT["validation"],
+    seed: int = _SPLIT["seed"],
+    train_share: float = _SPLIT["train_share"],
+) -> Samples:
     """Adds `part`: test, validation (cut from the rest), train and, where `train_share` is below 1, unused."""
     if not (0 < validation <= 0.5 and 0 < train_share <= 1):
         raise CytolabError("set split.validation above 0 and at most 0.5, and split.train_share above 0 and at most 1")
@@ -67,8 +75,10 @@ def split(samples: Samples, fold: int, validation: float = 0.15, seed: int = 0, 
             f"add cells from more groups, or set 'data.drop=[{untrained[0]}]'"
         )
     if "validation" not in parts:
-        held = _spared(rest, _deal(rest, round(1 / validation), seed + fold) == 0)
-        if held.empty:
+        piles = _deal(rest, round(1 / validation), seed + fold)
+        # The first pile may hold nothing but a rare class's only group, which training needs.
+        held = next((rows for pile in np.unique(piles) if len(rows := _spared(rest, piles == pile))), None)
+        if held is None:
             raise CytolabError("there are too few groups to set some aside for validation; add cells from more groups")
         parts[held] = "validation"
     if train_share < 1:

@@ -9,9 +9,10 @@ import pandas as pd
 
 from ..data.classes import Classes
 from ..errors import CytolabError, some_of
+from ..outputs import is_finished, read_metrics
 from .intervals import Bootstrap
 from .metrics import Key, Scorer
-from .results import is_finished, read_metrics, read_predictions, read_split
+from .results import read_predictions, read_split
 from .summary import TITLES, classes_of, shown
 
 

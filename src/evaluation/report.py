@@ -117,8 +117,10 @@ def _shown_miss(cell: dict[str, Any], model_of: Callable[[int], Classifier]) -> 
         if isinstance(member.inputs, Pixels):
             network: Any = member.network
             rgb = member.inputs.frame(rgb)
-            heat = network.cpu().eval().evidence(torch.tensor(rgb[None]), torch.tensor([cell["call"]]))[0].numpy()
-            return cell | {"picture": charts.picture_url(rgb), "heat": charts.picture_url(charts.with_heat(rgb, heat))}
+            heat = network.cpu().eval().evidence(torch.tensor(rgb[None]), torch.tensor([cell["call"]]))
+            if heat is not None:
+                cell = cell | {"heat": charts.picture_url(charts.with_heat(rgb, heat[0].numpy()))}
+            break
     return cell | {"picture": charts.picture_url(rgb)}
 
 

@@ -1,27 +1,35 @@
-"""Reading back what a run wrote."""
+"""A run's tables of cells."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ..data.classes import Classes
-from ..data.reading.tables import read_table
+from ..data.reading.tables import read_table, write_table
+from ..data.samples import Samples
+from ..outputs import is_finished, model_files
+from .summary import summarise
 
 SPLIT_COLUMNS = ["image", "group", "fold", "part", "label", "digest"]
 
 
-def is_finished(folder: Path) -> bool:
-    return (folder / "metrics.json").exists()
-
-
-def read_metrics(folder: Path) -> dict[str, Any]:
-    return json.loads((folder / "metrics.json").read_text(encoding="utf-8"))
-
-
 def read_split(run: Path) -> pd.DataFrame:
     return read_table(run / "split.csv", text=[name for name in SPLIT_COLUMNS if name != "fold"], expected=["fold"])
+
+
+def learnt_cells(run: Path, parts: list[str]) -> pd.DataFrame:
+    """Those parts of the splits behind a run's models. A file that lies outside a run has none."""
+    folders = [file.parent for file in model_files(run)] if run.exists() else []
+    splits = [read_split(at) for at in folders if is_finished(at)]
+    cells = pd.concat(splits) if splits else pd.DataFrame(columns=SPLIT_COLUMNS)
+    return cells[cells["part"].isin(parts)]
+
+
+def record_results(folder: Path, predictions: pd.DataFrame, samples: Samples, classes: Classes) -> dict[str, Any]:
+    """Writes `predictions.csv`, and gives the test figures. `predictions` are in the order of `samples`."""
+    write_table(predictions.sort_values("image"), folder / "predictions.csv")
+    return summarise(predictions, classes, samples.table["group"])
 
 
 def read_predictions(run: Path, classes: Classes, name: str = "predictions.csv") -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -95,6 +96,21 @@ def verdict(metrics: dict[str, Any]) -> str:
         "" if metrics["specificity"] is None else f", and flags {1 - metrics['specificity']:.1%} of the normal ones"
     )
     return f"The model misses {metrics['missed']:,} of {metrics['abnormal']:,} abnormal test cells, {missed}{alarms}."
+
+
+def in_words(metrics: dict[str, Any], folder: Path) -> str:
+    """What a command prints of a classifier's run."""
+    if "accuracy" not in metrics:
+        return f"Validation balanced accuracy: {metrics['validation_score']:.1%}. The test cells were not scored."
+    lines = ["", f"On {metrics['cells']:,} test cells in {metrics['groups']:,} groups, with 95% intervals:"]
+    lines += [f"  {title:40}{shown}" for title, shown in listed_figures(metrics, HEADLINES).items()]
+    if unscored := metrics["unscored"]:
+        lines.append(f"{unscored} cells could not be scored. They count as wrong; predictions.csv says why.")
+    lines.append(verdict(metrics))
+    if not metrics["normal"]:
+        lines.append("No class is known to be normal, so no cell is flagged; data.normal=[CLASS] names one.")
+    report = folder / "report.html"
+    return "\n".join([*lines, f"Report: {report}" if report.exists() else f"Results: {folder}"])
 
 
 def _defined(value: float) -> float | None:

@@ -23,7 +23,7 @@ class RowCache:
         files = list(self.folder.glob("rows-*.npy"))
         rows: dict[str, Row] = {}
         for path in files:
-            with contextlib.suppress(OSError, ValueError, EOFError):  # merged by another job, or damaged
+            with contextlib.suppress(Exception):  # merged by another job, or damaged in any of NumPy's many ways
                 table = np.load(path)
                 found = zip(table["values"], table["problem"].tolist(), strict=True)
                 rows.update(zip(table["key"].tolist(), found, strict=True))

@@ -1,5 +1,7 @@
 """A frozen backbone's embeddings as inputs. They are cached, so that heads and sweeps take seconds."""
 
+import copy
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +12,7 @@ from tqdm import tqdm
 from ..data.inputs import Encoded, GraphInput, Inputs, Pixels
 from ..data.samples import Samples
 from ..models.batching import run_in_batches
+from ..models.resnet.backbones import patch_side
 from ..models.resnet.network import ImageNetwork
 from ..models.saving import digest
 from ..storage import cache_folder
@@ -27,8 +30,17 @@ class Embeddings(Inputs):
         """Only training has one: new images come once, and should leave nothing behind."""
 
     @classmethod
-    def pretrained(cls, pixels: Pixels, backbone: str, **settings: Any) -> Embeddings:
-        embeddings = cls(pixels, ImageNetwork(backbone, 0, pixels.frame.size, **settings))
+    def for_training(cls, train: Samples, settings: Mapping[str, Any], *_: Any) -> Embeddings:
+        from ..config import build  # prediction does without Hydra
+
+        own = settings["embeddings"]
+        backbone, weights = copy.deepcopy(build(own["backbone"])), own["weights"] or True
+        pixels = Pixels.for_training(train, settings, own["size"], patch_side(backbone))
+        reading = {name: own[name] for name in ("views", "readout", "depth")}
+        network = ImageNetwork(
+            backbone, 0, pixels.frame.size, arguments=own["backbone_arguments"], weights=weights, **reading
+        )
+        embeddings = cls(pixels, network)
         embeddings.cache = RowCache(cache_folder() / "embeddings" / f"{digest(embeddings.network)}-{digest(pixels)}")
         return embeddings
 

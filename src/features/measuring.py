@@ -4,19 +4,21 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
 from tqdm import tqdm
 
-from ..data.reading.images import read_rgb
+from ..data.reading.checking import pixel_digest
+from ..data.reading.images import InMemory, read_rgb
 from ..data.reading.masks import read_cell_mask
 from ..errors import CytolabError
 from ..models.saving import digest
 from ..parallel import parallel_map
 from ..segmentation.base import Segmenter
 from ..segmentation.cells.outliner import CellOutliner
-from ..storage import Saveable, cache_folder
+from ..storage import Saveable, cache_folder, digest_files
 from . import FEATURE_SETS
 from .cache import Row, RowCache
 from .regions import Unmeasurable
@@ -79,7 +81,10 @@ class Measurer(Saveable):
         return values, [row[1] for row in rows]
 
     def _measure_files(self, cells: Sequence[tuple[Path, Path | None]]) -> Iterator[Row | None]:
-        rows = parallel_map(self._measure_file, cells, chunk=64 if self.masks == "given" else 8)
+        if getattr(self.segmenter, "device", "cpu") == "cpu":
+            rows = parallel_map(self._measure_file, cells, chunk=64 if self.masks == "given" else 8)
+        else:  # a forked worker cannot use a GPU
+            rows = map(self._measure_file, cells)
         yield from tqdm(rows, "Measuring cells", len(cells), leave=False, delay=2, disable=None)
 
     def _read(self, path: Path, mask: Path | None) -> tuple[np.ndarray, np.ndarray | None]:
@@ -122,12 +127,13 @@ class Measurer(Saveable):
         return xxhash.xxh3_128_hexdigest(digest(self).encode() + _source_code())
 
 
-def _content_key(cell: tuple[Path, Path | None]) -> str:
+def _content_key(cell: tuple[Any, Path | None]) -> str:
+    if isinstance(cell[0], InMemory):
+        return pixel_digest(cell[0].pixels)
     try:
-        contents = [xxhash.xxh3_128_digest(Path(path).read_bytes()) for path in cell if path is not None]
+        return digest_files(Path(path) for path in cell if path is not None)
     except OSError:
         return ""
-    return xxhash.xxh3_128_hexdigest(b"".join(contents))
 
 
 @cache

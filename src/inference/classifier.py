@@ -1,5 +1,6 @@
 """The model that a run saves: its networks, classes, calibration and threshold."""
 
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,15 +12,19 @@ from torch import Tensor
 
 from ..data.classes import Classes
 from ..data.data_sets import samples_of_table, table_in
-from ..data.inputs import Columns, Encoded, Inputs, Measurements
+from ..data.inputs import Columns, Encoded, Inputs
+from ..data.reading.arrays import samples_of_images
 from ..data.reading.checking import check_images
 from ..data.reading.labels import read_described
 from ..data.reading.sources import open_images, open_root
 from ..data.samples import Samples
 from ..errors import CytolabError
+from ..hardware import best_device
 from ..models import saving
-from ..models.batching import best_device, run_in_batches
-from ..models.task import Network
+from ..models.batching import run_in_batches
+from ..models.network import Network
+from ..models.tabular.scaling import checked_rows
+from ..outputs import model_files, read_settings
 
 if TYPE_CHECKING:
     from ..features.measuring import Measurer
@@ -45,6 +50,15 @@ class Member(saving.Saveable):
         return torch.from_numpy(logits)
 
 
+class _Body(torch.nn.Module):
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network.embed(images)
+
+
 class Classifier(saving.Saveable):
     """The call is the members' top class. Probabilities are softmax(scale · mean vote + bias)."""
 
@@ -55,7 +69,7 @@ class Classifier(saving.Saveable):
         scale: float = 1.0,
         bias: list[float] | None = None,
         threshold: float | None = None,
-        crops: dict[str, float] | None = None,
+        crops: dict[str, Any] | None = None,
     ) -> None:
         self.classes, self.members = Classes(**classes), members
         self.scale, self.bias, self.threshold = scale, bias or [0.0] * len(self.classes.names), threshold
@@ -81,22 +95,40 @@ class Classifier(saving.Saveable):
 
     @property
     def measurers(self) -> list[Measurer]:
-        return [inputs.measurer for inputs in self.inputs if isinstance(inputs, Measurements)]
+        return [inputs.measurer for inputs in self.inputs if hasattr(inputs, "measurer")]
 
-    def predict(self, source: Path | str | pd.DataFrame) -> pd.DataFrame:
-        """A row for each image of a file, folder or zip; or for each row of a table or data frame."""
+    def predict(self, source: Any) -> pd.DataFrame:
+        """A row for each image, or for each row of a table.
+
+        Images are a file, folder or zip; an array, a tensor or a PIL image; a list or a batch of those; or a data frame
+        with an `image` column. A table is a file, a data frame, or an N×F array in the order of `columns`.
+        """
         return self.score(self.read(source))
 
-    def read(self, source: Path | str | pd.DataFrame, skip_broken: bool = False) -> Samples:
+    def embed(self, source: Any) -> np.ndarray:
+        """N×D, in the order of `predict`: what each network's head sees. NaN for a cell that cannot be measured."""
+        samples, parts = self.read(source), []
+        for inputs in self.inputs:
+            encoded = inputs.encode(samples, self.device)
+            networks = [member.network for member in self.members if member.inputs is inputs]
+            bodies = [_Body(network) for network in networks if hasattr(network, "embed")]
+            for values in [run_in_batches(body, encoded.values, self.device) for body in bodies] or [encoded.values]:
+                parts.append(np.full((len(samples), values.shape[1]), np.nan, np.float32))
+                parts[-1][encoded.usable] = values
+        return np.hstack(parts)
+
+    def read(self, source: Any, skip_broken: bool = False) -> Samples:
+        is_path = isinstance(source, str | os.PathLike)
         if self.columns is None:
-            if isinstance(source, pd.DataFrame):
-                raise CytolabError("this model was trained on images; give it a file, folder or zip of images")
-            return check_images(Samples.of_files(*open_images(source)), skip_broken, "skip_broken")
-        if isinstance(source, pd.DataFrame):
+            samples = Samples.of_files(*open_images(source)) if is_path else samples_of_images(source)
+            return check_images(samples, skip_broken, "skip_broken")
+        if is_path:
+            table = read_described(table_in(open_root(source), "input"), expected=self.columns)
+        else:
+            if not isinstance(source, pd.DataFrame):
+                source = pd.DataFrame(checked_rows(source, self.columns).numpy(force=True), columns=self.columns)
             table = source.rename(columns=str).astype({"image": str} if "image" in source else {})
             table.attrs["path"] = "the data frame"
-        else:
-            table = read_described(table_in(open_root(source), "input"), expected=self.columns)
         return samples_of_table(table.drop(columns=["label", "fold", "part"], errors="ignore"), self.columns)
 
     def score(self, samples: Samples, explain: bool = False) -> pd.DataFrame:
@@ -144,16 +176,20 @@ class Classifier(saving.Saveable):
 
 
 def load(run: Path | str) -> Classifier:
-    """The model of a run folder. For a `fold=all` run, the average of its folds' models."""
-    path = Path(run).expanduser()
-    if not path.exists():
-        raise CytolabError(f"{path} does not exist; set run to the folder that `cytolab train` made")
-    if path.is_dir() and not (path / "metrics.json").exists():
-        raise CytolabError(f"{path} is not a finished run; set run to one, or repeat its command to finish it")
-    models = saving.load_folds(path)
+    """A run's classifier: `cytolab.load("runs/first").predict("new_cells")`.
+
+    For a `fold=all` run, the average of its folds' models.
+    """
+    files = model_files(Path(run).expanduser())
+    models = [saving.load(file) for file in files]
     first = models[0]
     if not isinstance(first, Classifier):
-        raise CytolabError(f"{path} holds no classifier; use a segmenter's run with `cytolab segment run=...`")
+        raise CytolabError(f"{run} holds no classifier; use a segmenter's run with `cytolab segment run=...`")
+    if first.crops and "stain" not in first.crops:  # format 1 kept these in the run's settings alone
+        features = read_settings(files[0].parent).get("features", {})
+        first.crops |= {
+            key: features[key] for key in ("stain", "pixel_size") if features.get(key) not in (None, "auto")
+        }
     if len(models) == 1:
         return first
     shared: dict[str, Inputs] = {}  # the folds' outlines and frozen backbones are alike, and are the slow part

@@ -1,7 +1,6 @@
 """Labelling every cell of a field image."""
 
 import json
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +10,7 @@ import pandas as pd
 from PIL import Image
 from tqdm import tqdm
 
-from ..data.reading.images import read_rgb
+from ..data.reading.images import InMemory, read_rgb
 from ..data.reading.pixel_size import read_pixel_size
 from ..data.samples import Samples
 from ..errors import CytolabError, some_of
@@ -90,12 +89,5 @@ def _labelled(classifier: Classifier, fields: Samples, folder: Path, scales: lis
 
 
 def _score_crops(classifier: Classifier, crops: list[np.ndarray]) -> pd.DataFrame:
-    """Through files, so that a crop takes exactly the way that the training images took."""
-    with tempfile.TemporaryDirectory() as scratch:
-        paths = {f"cell {number}": Path(scratch) / f"cell {number}.bmp" for number in range(1, len(crops) + 1)}
-        for path, crop in zip(paths.values(), crops, strict=True):
-            Image.fromarray(crop).save(path)
-        table = classifier.score(Samples.of_files(paths), explain=True)
-    if "problem" in table:
-        table["problem"] = [problem.removeprefix(f"{scratch}/") for problem in table["problem"]]
-    return table
+    cells = [InMemory(f"cell {number}", crop) for number, crop in enumerate(crops, 1)]
+    return classifier.score(Samples.of_files({cell.name: cell for cell in cells}), explain=True)

@@ -3,13 +3,17 @@
 import torch
 from torch import Tensor, nn
 
+from ..defaults import defaults
+
+_DISTANCE, _COST, _FOCAL = (defaults(f"model/loss/{name}") for name in ("class_distance", "expected_cost", "focal"))
+
 
 class ClassDistanceWeightedLoss(nn.Module):
     """−Σ_k n_ik^power · log(1 − t_k) (Polat et al., 2022). Two classes of one severity count as one step apart."""
 
     weights: Tensor
 
-    def __init__(self, distances: Tensor, power: float = 2.0) -> None:
+    def __init__(self, distances: Tensor, power: float = _DISTANCE["power"]) -> None:
         super().__init__()
         self.register_buffer("weights", _mistake_costs(distances, power))
 
@@ -25,7 +29,7 @@ class ExpectedCostLoss(nn.Module):
 
     costs: Tensor
 
-    def __init__(self, distances: Tensor, power: float = 2.0, strength: float = 1.0) -> None:
+    def __init__(self, distances: Tensor, power: float = _COST["power"], strength: float = _COST["strength"]) -> None:
         super().__init__()
         self.register_buffer("costs", strength * _mistake_costs(distances, power))
 
@@ -36,7 +40,7 @@ class ExpectedCostLoss(nn.Module):
 class FocalLoss(nn.Module):
     """−(1 − t_i)^gamma · log t_i (Lin et al., 2017)."""
 
-    def __init__(self, gamma: float = 2.0) -> None:
+    def __init__(self, gamma: float = _FOCAL["gamma"]) -> None:
         super().__init__()
         self.gamma = gamma
 

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from ..defaults import defaults
 from ..errors import CytolabError
+
+_WEIGHTED = defaults("model/loss/weighted")
 
 
 def severity_distances(severity: Sequence[float]) -> Tensor:
@@ -15,8 +18,8 @@ def severity_distances(severity: Sequence[float]) -> Tensor:
 
 def weight_matrix(
     severity: Sequence[float] | None = None,
-    a: float = 1.4,
-    under_call: float = 1.0,
+    a: float = _WEIGHTED["a"],
+    under_call: float = _WEIGHTED["under_call"],
     distances: Sequence[Sequence[float]] | None = None,
 ) -> Tensor:
     """W[true, predicted] = a·n², times `under_call` where the prediction is the milder, and 1 where n is 0.

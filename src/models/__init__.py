@@ -1,4 +1,4 @@
-"""Plain torch modules and tensor functions. Names load on first use, so that none costs another's imports."""
+"""A folder for each family of models. Names load on first use, so that none costs another's imports."""
 
 from importlib import import_module
 from typing import Any
@@ -6,13 +6,16 @@ from typing import Any
 _HOMES = {
     "ANFIS": "anfis.network",
     "ANFISLearner": "anfis.learner",
+    "ANFISModule": "anfis.module",
     "BPLearner": "bp.learner",
+    "BPModule": "bp.module",
     "BPNetwork": "bp.network",
     "FuzzyART": "art.estimator",
     "FuzzyCMeans": "fcm.algorithm",
     "ImageNetwork": "resnet.network",
     "KNNLearner": "baselines.learners",
     "LeastSquaresLearner": "baselines.learners",
+    "ResNetModule": "resnet.module",
     "SVMLearner": "baselines.learners",
     "anfis_head": "anfis.network",
 }

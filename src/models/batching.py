@@ -1,7 +1,5 @@
 """Running a trained module over many inputs."""
 
-import ctypes
-import platform
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -10,25 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..errors import CytolabError
 from ..parallel import usable_cores
 
 # Small enough for a CPU's cache, large enough to fill a GPU.
 _BATCH_VALUES = {"cpu": 2**18, "cuda": 2**23, "mps": 2**21}
 _MOST_WORKERS = 8  # more would queue for the interpreter
-
-
-def best_device(accelerator: str = "auto") -> torch.device:
-    cuda = ["cuda"] if torch.cuda.is_available() else []
-    mps = ["mps"] if torch.backends.mps.is_available() else []
-    found = {"auto": [*cuda, *mps, "cpu"], "cpu": ["cpu"], "gpu": cuda + mps, "cuda": cuda, "mps": mps}
-    if accelerator not in found:
-        raise CytolabError(f"accelerator is {accelerator!r}; set it to one of {', '.join(found)}")
-    if not found[accelerator]:
-        raise CytolabError(
-            f"accelerator is {accelerator}, but PyTorch finds no such device here; set it to auto or cpu"
-        )
-    return torch.device(found[accelerator][0])
 
 
 def run_in_batches(module: nn.Module, inputs: Any, device: torch.device) -> np.ndarray:
@@ -60,11 +44,3 @@ def _side_by_side(run: Callable[[int], Tensor], starts: range) -> list[Tensor]:
             return list(pool.map(run, starts))
     finally:
         torch.set_num_threads(threads)
-
-
-def keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the system, and faulting it in again costs a CPU step about a tenth."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        for parameter in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(parameter, 2**29)

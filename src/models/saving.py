@@ -1,6 +1,7 @@
 """Saving models as tensors and plain values, so that opening one runs no code."""
 
 import io
+import zipfile
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,9 @@ from ..storage import Saveable, atomic
 FORMAT_VERSION = 2
 # The names that model files use, by the module where each lives today. A class may move, but keeps its name here.
 _REGISTERED = {
-    "data.inputs": ["Columns", "Pixels", "Measurements"],
+    "data.inputs": ["Columns", "Pixels"],
     "features.embeddings": ["Embeddings"],
+    "features.measurements": ["Measurements"],
     "features.measuring": ["Measurer"],
     "inference.classifier": ["Classifier", "Member"],
     "models.anfis.network": ["ANFIS", "ANFISNetwork", "ANFISRegressor"],
@@ -66,13 +68,13 @@ def unpack(value: Any) -> Any:
     return built.eval() if isinstance(built, torch.nn.Module) else built
 
 
-def digest(model: Saveable) -> str:
+def digest(model: Any) -> str:
     """Equal for models with equal settings and weights, for use as a cache's key."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, dict | list):
             return [plain(item) for item in (map(list, value.items()) if isinstance(value, dict) else value)]
-        return xxhash.xxh3_64_hexdigest(value.contiguous().numpy().data) if torch.is_tensor(value) else value
+        return xxhash.xxh3_64_hexdigest(value.flatten().view(torch.uint8).numpy()) if torch.is_tensor(value) else value
 
     return xxhash.xxh3_64_hexdigest(repr(plain(pack(model))).encode())
 
@@ -85,14 +87,18 @@ def write_tensors(content: object, path: Path) -> None:
         draft.write_bytes(buffer.getbuffer())
 
 
+def read_checkpoint(path: Path) -> Any:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if not archive.testzip():  # torch does not check its own checksums
+                return torch.load(path, map_location="cpu", weights_only=True)
+    except Exception:  # the unpickler raises every kind of error
+        pass
+    raise CytolabError(f"the checkpoint {path} is damaged; delete it, and that model is trained from the start")
+
+
 def save(model: Saveable, path: Path | str) -> None:
     write_tensors({"format_version": FORMAT_VERSION, "model": pack(model)}, Path(path))
-
-
-def load_folds(run: Path) -> list[Any]:
-    """The model in a file or a run folder; for a `fold=all` run, each fold's."""
-    files = [run] if run.is_file() else sorted(run.glob("fold*/model.pt")) or [run / "model.pt"]
-    return [load(file) for file in files]
 
 
 def load(path: Path | str) -> Any:

@@ -2,15 +2,17 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
-from hydra.utils import get_method
 
 from cytolab import CytolabError
-from cytolab.commands.classify import member_configs
 from cytolab.commands.main import choices
-from cytolab.commands.settings import build_data, build_model
-from cytolab.config import compose
+from cytolab.config import build_model, compose, plain
+from cytolab.data.classes import Classes
+from cytolab.data.data_sets import DataSet
+from cytolab.training.classification import members_of
+from cytolab.training.workflow import Workflow
 
 ROOT = Path(__file__).parents[2]
 
@@ -18,13 +20,17 @@ ROOT = Path(__file__).parents[2]
 @pytest.mark.parametrize("choice", [f"{group}={name}" for group in ("model", "experiment") for name in choices(group)])
 def test_every_model_and_preset_builds(choice):
     cfg = compose("train", [choice])
-    assert callable(get_method(cfg.model.workflow))
-    assert all(callable(build_model(member)) for member in member_configs(cfg).values())
+    assert issubclass(resolve_name(cfg.model.workflow), Workflow)
+    for member in members_of(plain(cfg.model)).values():
+        kind = resolve_name(member["_target_"])
+        small = {"backbone": "test_resnet", "pretrained": False} if "backbone" in member else {}
+        classes = {"classes": Classes(["a", "b"], ["a"], [0, 1], [[0, 1], [1, 0]])} if hasattr(kind, "setup") else {}
+        assert isinstance(build_model(member | small, **classes if member["name"] != "unet" else {}), kind)
 
 
 @pytest.mark.parametrize("name", choices("data"))
 def test_every_data_set_builds(name):
-    assert build_data(compose("train", [f"data={name}"]).data).name == name
+    assert DataSet.of(plain(compose("train", [f"data={name}"]).data)).name == name
 
 
 @pytest.mark.parametrize("path", ["a b/c,d (1) [2]", "细胞/tế bào", "it's", "2024", "x=y", "C:\\cells\\", "{a}:b*"])

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from cytolab import CytolabError
-from cytolab.commands import classify
+from cytolab.training.workflow import Workflow
 
 
 def metrics_of(run):
@@ -41,15 +41,15 @@ def test_a_search_tests_only_its_winner_and_loses_no_trial_to_a_kill(cytolab, ta
         "model.epochs=2",
         f"output={tmp_path}",
     ]
-    train, started = classify.train, []
+    train, started = Workflow.run, []
 
-    def killed_in_the_third(cfg):
-        started.append(cfg.output.rpartition("/")[2])
+    def killed_in_the_third(workflow):
+        started.append(workflow.folder.name)
         if len(started) == 3:
             raise SystemExit(143)
-        return train(cfg)
+        return train(workflow)
 
-    monkeypatch.setattr(classify, "train", killed_in_the_third)
+    monkeypatch.setattr(Workflow, "run", killed_in_the_third)
     with pytest.raises(SystemExit):
         cytolab(*command)
     cytolab(*command)

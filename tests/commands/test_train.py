@@ -107,6 +107,12 @@ def test_local_weights_are_used_and_their_first_stages_stay_frozen(cytolab, tiny
         (["fold=7"], "no fold 7"),
         (["seed=0,1"], "add -m"),
         (["sensitivity=95"], "between 0 and 1"),
+        (["data.severity=[0,0.5,1]"], "data.severity lacks Normal.*name every class"),
+        (["data=folder", "data.severity={Normal:low}"], "no number"),
+        (["trainer.devices=two"], "trainer.devices is 'two'"),
+        (["model.augmentation=gone.yaml"], "gone.yaml is not a pipeline"),
+        (["model.augmentation={_target_:albumentations.Normalize}"], "leave out Normalize"),
+        (["model.backbone={_target_:nowhere.Net}"], "nowhere.Net cannot be built"),
         (["trainer.precision=7"], "Lightning refuses"),
     ],
 )
@@ -114,6 +120,12 @@ def test_bad_settings_give_one_line_and_leave_no_folder(cytolab, tiny, tmp_path,
     with pytest.raises(CytolabError, match=message) as error:
         cytolab("train", *tiny, *settings, f"output={tmp_path}/run")
     assert "\n" not in str(error.value) and not (tmp_path / "run").exists()
+
+
+def test_weights_that_learnt_the_test_cells_are_refused(cytolab, tiny, resnet_run, tmp_path):
+    for weights in (resnet_run, resnet_run / "model.pt"):
+        with pytest.raises(CytolabError, match="test cells of fold 1, which leaks"):
+            cytolab("train", *tiny, f"model.weights={weights}", "fold=1", f"output={tmp_path}")
 
 
 def test_no_network_for_the_weights_is_one_line_and_a_failing_exit(tmp_path, cells):

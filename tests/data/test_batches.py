@@ -2,16 +2,16 @@ import numpy as np
 import pytest
 
 from cytolab.data import pixel_store
-from cytolab.data.augment import Augmentation
-from cytolab.data.batches import BatchLoader, EpochPlan, ImageBatches
+from cytolab.data.augment import for_classes
+from cytolab.data.batches import BalancedSampler, Batches, batch_loader
 from cytolab.data.framing import PADDING, Frame
 
 
 def two_epochs(workers):
     same = np.repeat(np.random.default_rng(0).integers(0, 256, (1, 16, 16, 3), dtype=np.uint8), 8, axis=0)
     labels = np.zeros(8, int)
-    plan = EpochPlan(labels, 2, 0, seed=0)
-    loader, seen = BatchLoader(ImageBatches(same, labels, Augmentation()), plan, workers, pinned=False), []
+    plan = BalancedSampler(labels, 2, 0, seed=0)
+    loader, seen = batch_loader(Batches(same, labels, for_classes(1)), plan, workers), []
     for epoch in range(2):
         plan.set_epoch(epoch)
         seen += [image.numpy().tobytes() for images, _ in loader for image in images]
@@ -26,13 +26,15 @@ def test_workers_and_epochs_get_different_augmentations_whatever_their_number():
 
 def test_balance_draws_classes_equally_and_none_draws_each_cell_once():
     labels = np.repeat([0, 1, 2], [80, 12, 4])
-    drawn = {balance: np.concatenate([rows for rows, _ in EpochPlan(labels, 8, balance, 0)]) for balance in (0, 1)}
+    drawn = {
+        balance: np.concatenate([rows for rows, _ in BalancedSampler(labels, 8, balance, 0)]) for balance in (0, 1)
+    }
     assert sorted(drawn[0]) == list(range(96))
     np.testing.assert_allclose(np.bincount(labels[drawn[1]]), 32, atol=6)
 
 
 def test_devices_share_an_epoch_without_overlap():
-    plans = [EpochPlan(np.zeros(40, int), 4, 0, 0, rank, world=2) for rank in (0, 1)]
+    plans = [BalancedSampler(np.zeros(40, int), 4, 0, 0, rank, world=2) for rank in (0, 1)]
     assert sorted(np.concatenate([rows for plan in plans for rows, _ in plan])) == list(range(40))
 
 

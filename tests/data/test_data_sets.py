@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from cytolab import CytolabError
-from cytolab.commands.settings import build_data
-from cytolab.config import compose
+from cytolab.config import compose, plain
+from cytolab.data.data_sets import DataSet
 from cytolab.data.reading import sources
 
 
@@ -22,7 +22,7 @@ def make(root, *names):
 
 
 def data_set(*settings):
-    return build_data(compose("train", [str(setting) for setting in settings]).data)
+    return DataSet.of(plain(compose("train", [str(setting) for setting in settings]).data))
 
 
 def load(root, *settings, data="folder"):

@@ -60,3 +60,16 @@ def test_a_class_with_nothing_left_to_train_on_is_an_error():
     samples = assign_folds(random_samples(0, 40, label=["rare"] + ["a", "b", "c"] * 13), 0)
     with pytest.raises(CytolabError, match="no cell of rare"):
         split(samples, samples.table["fold"][0])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_class_in_two_of_fifteen_patients_still_leaves_some_for_validation(seed):
+    sizes = [30, 30] + [10] * 13
+    groups = np.repeat(np.arange(15), sizes)
+    labels = np.where(groups < 2, "HSIL", np.array(["Normal", "LSIL"])[np.arange(len(groups)) % 2])
+    table = pd.DataFrame({"image": range(len(groups)), "digest": range(len(groups)), "label": labels, "group": groups})
+    samples = assign_folds(Samples(table), seed)
+    for fold in range(5):
+        parts = split(samples, fold, seed=seed).table
+        assert set(parts["part"]) == {"train", "validation", "test"}
+        assert set(parts["label"][parts["part"] == "train"]) == set(labels)

@@ -66,3 +66,13 @@ def test_simultaneous_jobs_merging_and_a_damaged_file_lose_no_rows(tmp_path):
     rows = RowCache(tmp_path).read()
     assert {key: (row[0], why) for key, (row, why) in rows.items()} == {str(n): (n, "x" * (n % 3)) for n in range(80)}
     assert len(list(tmp_path.iterdir())) < 64
+
+
+@pytest.mark.parametrize("header", [b"{'descr': [('key'", b"(((((((((((((((((", b"\0" * 17])
+def test_a_cache_file_with_a_damaged_header_is_passed_over(tmp_path, header):
+    cache = RowCache(tmp_path)
+    cache.add({"lost": (np.ones(3), "")})
+    (file,) = tmp_path.iterdir()
+    file.write_bytes(file.read_bytes()[:30] + header + file.read_bytes()[47:])
+    cache.add({"kept": (np.ones(3), "")})
+    assert list(cache.read()) == ["kept"]

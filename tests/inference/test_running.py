@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from cytolab.errors import CytolabError
-from cytolab.models.batching import best_device, run_in_batches
+from cytolab.hardware import best_device
+from cytolab.models.batching import run_in_batches
 from cytolab.models.resnet.network import ImageNetwork
 
 CPU = torch.device("cpu")

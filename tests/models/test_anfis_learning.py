@@ -7,14 +7,17 @@ from torch.nn.utils import parameters_to_vector
 
 from cytolab.errors import CytolabError
 from cytolab.models.anfis.learner import ANFISLearner
-from cytolab.models.anfis.learning_rules import Gradient, Hybrid, Lesson, Sequential, SmallHybrid, step_factor
+from cytolab.models.anfis.learning_rules import Gradient, Hybrid, Sequential, SmallHybrid, step_factor
 from cytolab.models.anfis.least_squares import BatchLeastSquares, Design, SequentialLeastSquares
-from cytolab.models.anfis.network import ANFIS
+from cytolab.models.anfis.network import ANFIS, ANFISRegressor
 from cytolab.models.tabular import scaling
 
 
-def lesson(ridge=1e-3, sharing=0.0):
-    return Lesson(0, None, 0.05, True, None, True, ridge, sharing, 1.0)
+def trained_by(kind, layer, train, epochs, **settings):
+    network = ANFISRegressor(list("abc"), ["y0", "y1"], copy.deepcopy(layer))
+    rule = kind(network, train, 0, ANFISLearner(step=0.05, patience=None, **settings))
+    rule.run(train, None, epochs)
+    return rule
 
 
 def layer_and_rows(rows):
@@ -82,8 +85,7 @@ def test_online_learning_tracks_a_drifting_target_only_if_it_forgets():
 def test_every_form_of_the_hybrid_rule_takes_the_same_path(rule, ridge, monkeypatch):
     monkeypatch.setattr(scaling, "CHUNK_VALUES", 1)
     layer, train = layer_and_rows(150)
-    plain, other = (kind(copy.deepcopy(layer), train, None, lesson(ridge, 3.0)) for kind in (Hybrid, rule))
-    plain.run(4), other.run(4)
+    plain, other = (trained_by(kind, layer, train, 4, ridge=ridge) for kind in (Hybrid, rule))
     assert plain.train_losses[-1] < plain.train_losses[0]
     np.testing.assert_allclose(other.train_losses, plain.train_losses, rtol=1e-4)
     torch.testing.assert_close(other.gradient, plain.gradient, atol=1e-2, rtol=1e-3)
@@ -92,7 +94,7 @@ def test_every_form_of_the_hybrid_rule_takes_the_same_path(rule, ridge, monkeypa
 def test_a_gradient_step_has_length_k():
     layer, train = layer_and_rows(50)
     before = parameters_to_vector(layer.parameters()).detach()
-    Gradient(layer, train, None, lesson()).advance()
+    layer = trained_by(Gradient, layer, train, 1).layers
     assert (parameters_to_vector(layer.parameters()) - before).norm().item() == pytest.approx(0.05, rel=1e-4)
 
 

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from cytolab.errors import CytolabError
-from cytolab.models.bp.learner import BPLearner, SteepestDescent, half_squared_error
+from cytolab.models.bp.learner import BPLearner
+from cytolab.models.bp.learning_rules import SteepestDescent
 from cytolab.models.bp.network import BPNetwork
 
 
@@ -29,24 +30,24 @@ def test_the_papers_rule_is_sgd_with_two_learning_rates():
     network = BPNetwork(list("abc"), list(range(5)), 6, "sigmoid", bits=3)
     x, codes = torch.rand(30, 3), network.codes[torch.arange(30) % 5]
     peer = copy.deepcopy(network.layers)
-    course = SteepestDescent(network.layers, (x, codes), None, 0, BPLearner(lr=0.1, threshold_lr=0.01))
+    rule = SteepestDescent(network, (x, codes), 0, BPLearner(lr=0.1, threshold_lr=0.01))
     groups = [{"params": [peer[0].weight, peer[2].weight]}, {"params": [peer[0].bias, peer[2].bias], "lr": 0.01}]
     optimiser = torch.optim.SGD(groups, 0.1)
-    for row, code in course.batches(1):
+    for row, code in zip(x, codes, strict=True):
         optimiser.zero_grad()
-        half_squared_error(peer(row), code).backward()
+        ((peer(row) - code).square().sum() / 2).backward()
         optimiser.step()
-    course.advance()
-    torch.testing.assert_close(course.keep_best().state_dict(), peer.state_dict())
+    rule.step(x, codes)
+    torch.testing.assert_close(rule.layers.state_dict(), peer.state_dict())
 
 
 def test_the_papers_rule_stops_at_its_error_limit():
     torch.manual_seed(0)
     x = torch.rand(60, 2)
-    layers = BPNetwork(list("ab"), [0, 1], 8, "sigmoid", bits=1).layers
-    course = SteepestDescent(layers, (x, x[:, :1].round()), None, 0, BPLearner(lr=0.5, error_limit=0.03))
-    course.run(1000)
-    assert course.train_losses[-1] < 0.03 <= min(course.train_losses[:-1])
+    network, train = BPNetwork(list("ab"), [0, 1], 8, "sigmoid", bits=1), (x, x[:, 0].round().long())
+    rule = SteepestDescent(network, train, 0, BPLearner(lr=0.5, error_limit=0.03))
+    rule.run(train, None, 1000)
+    assert rule.train_losses[-1] < 0.03 <= min(rule.train_losses[:-1])
 
 
 def test_the_default_network_learns_the_true_probabilities():

@@ -2,26 +2,21 @@
 
 import subprocess
 import sys
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
 import torch
-from hydra import compose, initialize_config_module
 
-from cytolab.commands.settings import build_model
-from cytolab.data.classes import Classes
+from cytolab.config import compose
 from cytolab.errors import CytolabError
 from cytolab.models import saving
 from cytolab.models.anfis.learner import ANFISLearner
 from cytolab.models.baselines.learners import KNNLearner, LeastSquaresLearner, SVMLearner
 from cytolab.models.bp.learner import BPLearner
-from cytolab.models.tabular.learning_rule import Course
 from cytolab.models.tabular.scaling import Scaler
-from cytolab.models.task import Part, Task
-from cytolab.training.fitting import Fitter
 
 LEARNERS = {
     "anfis": ANFISLearner(epochs=3),
@@ -43,11 +38,6 @@ def cells(rows=90, seed=0):
         }
     )
     return table, np.array([1, 4, 7])[y]
-
-
-def task(fit):
-    parts = [Part(x.to_numpy(np.float32), y // 3) for x, y in (cells(), cells(2, 1))]
-    return Task(*parts, Classes(["a", "b", "c"], ["a"]), ["area", "stain", "constant"], 3, fit)
 
 
 @pytest.fixture(scope="module")
@@ -115,45 +105,6 @@ def test_onnx_agrees_and_gives_nan_for_a_nan_row(network):
     np.testing.assert_allclose(found[0], expected, atol=1e-3, rtol=1e-4)
 
 
-@pytest.mark.parametrize(
-    "learner",
-    [
-        ANFISLearner(),
-        ANFISLearner(learning="online", batch_size=16),
-        ANFISLearner(learning="gradient", batch_size=16),
-        ANFISLearner(learning="adam"),
-        BPLearner(),
-        BPLearner(paper=True, hidden=8),
-    ],
-    ids=["hybrid", "online", "gradient", "adam", "bp", "paper"],
-)
-def test_a_resumed_lightning_run_equals_an_unbroken_plain_one(learner, tmp_path, monkeypatch):
-    learner, advance, epochs = replace(learner, epochs=8, patience=None), Course.advance, []
-    unbroken = learner(task(None))
-
-    def advance_or_die(course):
-        epochs.append(course.epoch)
-        if len(epochs) == 7:
-            raise MemoryError
-        return advance(course)
-
-    monkeypatch.setattr(Course, "advance", advance_or_die)
-    monkeypatch.setattr("cytolab.training.checkpoints._TRAINING_PER_SAVING", 0)
-    with pytest.raises(MemoryError):
-        learner(task(Fitter(tmp_path)))
-    fitter = Fitter(tmp_path)
-    resumed = learner(task(fitter))
-    assert epochs == [0, 1, 2, 3, 4, 5, 6, 6, 7]
-    torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), atol=0, rtol=0)
-    assert [{"train_loss", "val_loss"} <= row.keys() for row in fitter.history] == [True] * 8
-
-
-def test_patience_stops_lightning_where_it_stops_the_plain_loop(tmp_path):
-    fitter, learner = Fitter(tmp_path), ANFISLearner(epochs=500, patience=2)
-    torch.testing.assert_close(learner(task(fitter)).state_dict(), learner(task(None)).state_dict(), atol=0, rtol=0)
-    assert len(fitter.history) == np.argmin([row["val_loss"] for row in fitter.history]) + 3 < 500
-
-
 def test_scaling_standardises_and_can_be_undone():
     rows = torch.tensor(cells()[0].to_numpy(np.float32))
     scaler = Scaler(3)
@@ -172,9 +123,8 @@ def test_scaling_never_sees_validation():
 
 @pytest.mark.parametrize("name", ["anfis", "bp_mlp", "knn", "svm", "least_squares"])
 def test_python_and_the_command_line_have_the_same_defaults(name):
-    with initialize_config_module("cytolab.conf"):
-        learner = build_model(compose("train", [f"model={name}"]).model)
-    assert asdict(learner) == asdict(type(learner)())
+    listed = dict(compose("train", [f"model={name}"]).model)
+    assert asdict(type(LEARNERS[name])()) == {key: listed[key] for key in list(listed)[4:]}
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ def test_a_requeue_request_is_passed_on_after_the_step_is_saved(cytolab, tiny, t
     with pytest.raises(Killed):
         cytolab("train", *tiny, f"output={tmp_path}")
     signal.signal(signal.SIGUSR2, previous)
-    assert torch.load(tmp_path / "checkpoints/model-1.ckpt", weights_only=True)["global_step"] == 2
+    assert torch.load(tmp_path / "checkpoints/model.progress.ckpt", weights_only=True)["global_step"] == 2
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
@@ -94,6 +94,6 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
 
 
 def test_two_jobs_never_share_a_folder(tmp_path):
-    with run_folder.claim(tmp_path, {}), pytest.raises(CytolabError, match="another job"):
-        run_folder.claim(tmp_path, {}).__enter__()
+    with run_folder.claim(tmp_path, {}, {}), pytest.raises(CytolabError, match="another job"):
+        run_folder.claim(tmp_path, {}, {}).__enter__()
     assert run_folder.new_name("a") != run_folder.new_name("a")

@@ -7,12 +7,12 @@ import pytest
 import torch
 from PIL import Image
 
+from cytolab.data.augment import for_outlines
 from cytolab.data.demo import draw_cell
 from cytolab.data.reading.checking import pixel_digest
 from cytolab.data.reading.images import read_rgb
 from cytolab.errors import CytolabError
 from cytolab.features.measuring import Measurer
-from cytolab.models.unet.module import augment
 from cytolab.models.unet.network import UNet
 from cytolab.segmentation.cells.trained import TrainedOutliner, _surest_parts, load_outliner
 from cytolab.segmentation.scores import dice
@@ -90,7 +90,7 @@ def test_an_unsure_speck_is_dropped_and_a_sure_lobe_kept():
 def test_augmentation_moves_a_mask_with_its_image():
     shape = np.zeros((32, 32), np.uint8)
     shape[4:14, 8:28] = 255
-    changed = augment(np.tile(shape[..., None], (8, 1, 1, 5)), seed=0) > 127
+    changed = for_outlines()(np.tile(shape[..., None], (8, 1, 1, 5)), seed=0) > 127
     assert dice(changed[..., 0], changed[..., 4]) > 0.95 and dice(changed[:4, ..., 4], changed[4:, ..., 4]) < 0.8
 
 

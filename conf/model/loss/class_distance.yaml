@@ -1,2 +1,2 @@
-_target_: cytolab.losses.recipes.class_distance
+name: class_distance
 power: 2.0

@@ -1,3 +1,3 @@
-_target_: cytolab.losses.recipes.expected_cost
+name: expected_cost
 power: 2.0
 strength: 1.0

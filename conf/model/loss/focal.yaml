@@ -1,2 +1,2 @@
-_target_: cytolab.losses.recipes.focal
+name: focal
 gamma: 2.0

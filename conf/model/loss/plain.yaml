@@ -1,1 +1,1 @@
-_target_: cytolab.losses.recipes.plain
+name: plain

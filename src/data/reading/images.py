@@ -2,6 +2,7 @@
 
 import contextlib
 import warnings
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -23,11 +24,24 @@ class UnreadableImage(CytolabError):
     """One file that cannot be used as a picture."""
 
 
-def read_pixels(path: Path | str, *, palette_indices: bool = False) -> np.ndarray:
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    """Stands wherever an image's path would."""
+
+    name: str
+    pixels: np.ndarray
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def read_pixels(path: Path | str | InMemory, *, palette_indices: bool = False) -> np.ndarray:
     """The upright picture at full depth: H×W or H×W×3 (RGB), as uint8, uint16 or float32.
 
     `palette_indices` is for label images, whose palette is only a way to show them.
     """
+    if isinstance(path, InMemory):
+        return path.pixels
     path = path if isinstance(path, Path) else Path(path)
     if path.suffix.lower() in SLIDE_SUFFIXES:
         raise UnreadableImage(f"{path} is a whole-slide file; export fields or cells from it as TIFF or PNG")
@@ -49,7 +63,7 @@ def read_pixels(path: Path | str, *, palette_indices: bool = False) -> np.ndarra
     return pixels
 
 
-def read_rgb(path: Path | str) -> np.ndarray:
+def read_rgb(path: Path | str | InMemory) -> np.ndarray:
     return to_rgb8(read_pixels(path))
 
 
@@ -114,17 +128,18 @@ def _read_picture(path: Path, palette_indices: bool) -> np.ndarray:
         if deep_colour:
             return _read_deep_colour(path)
         ImageOps.exif_transpose(file, in_place=True)
-        image: Image.Image = file
-        if image.mode == "P" and palette_indices:
-            return np.asarray(image)
-        if image.mode.startswith(("I", "F")):
-            pixels = np.asarray(image)
-            fits = image.mode != "F" and pixels.min() >= 0 and pixels.max() <= 65535
-            return pixels.astype(np.uint16 if fits else np.float32)
-        mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-        if image.has_transparency_data:  # what is cut away is bright glass
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        return np.asarray(image if image.mode == mode else image.convert(mode))
+        return np.asarray(file) if file.mode == "P" and palette_indices else pixels_of(file)
+
+
+def pixels_of(image: Image.Image) -> np.ndarray:
+    if image.mode.startswith(("I", "F")):
+        pixels = np.asarray(image)
+        fits = image.mode != "F" and pixels.min() >= 0 and pixels.max() <= 65535
+        return pixels.astype(np.uint16 if fits else np.float32)
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    if image.has_transparency_data:  # what is cut away is bright glass
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image if image.mode == mode else image.convert(mode))
 
 
 def _read_deep_colour(path: Path) -> np.ndarray:

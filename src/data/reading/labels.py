@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from ...errors import CytolabError, some_of
+from ...outputs import is_own_folder
 from ..samples import Samples
 from .sources import MASK_FOLDERS, clean_name, is_clutter
 from .tables import TABLE_SUFFIXES, read_table, require_columns
@@ -88,10 +89,18 @@ def labels_file_in(root: Path) -> Path | None:
     if found:
         return found[0]
     # Unpacking often wraps a data set in one more folder; its groups must not be missed for that.
-    inner = [entry for entry in root.iterdir() if not is_clutter(entry.name) and entry.is_dir()]
+    inner = [entry for entry in root.iterdir() if entry.is_dir() and not _is_passed_over(entry)]
     return (
         labels_file_in(inner[0]) if len(inner) == 1 and not root.resolve().is_relative_to(inner[0].resolve()) else None
     )
+
+
+def _is_passed_over(folder: Path) -> bool:
+    """Clutter, cytolab's own output, and a folder such as runs/ that holds nothing else."""
+    if is_clutter(folder.name) or is_own_folder(folder):
+        return True
+    inner = [entry for entry in folder.iterdir() if not is_clutter(entry.name)]
+    return bool(inner) and all(entry.is_dir() and is_own_folder(entry) for entry in inner)
 
 
 class NameIndex:
@@ -205,6 +214,6 @@ def empty_class_folders(samples: Samples) -> list[Path]:
         for folder in sorted(home.iterdir())
         if folder.is_dir()
         and clean_name(folder.name) not in used
-        and not is_clutter(folder.name)
+        and not _is_passed_over(folder)
         and folder.name.casefold() not in {*MASK_FOLDERS, *PARTS}
     ]

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...errors import CytolabError
-from ...storage import cached
+from ...outputs import is_own_folder
+from ...storage import atomic, cached
 from .images import IMAGE_SUFFIXES, is_dicom
 
 MAX_UNPACKED_BYTES = 50 * 2**30
@@ -32,7 +33,7 @@ def open_root(path: Path | str, key: str = "input") -> Path:
 
 
 def list_files(root: Path) -> dict[str, Path]:
-    """Every file under `root` by its path from there, in order, without the clutter of file managers."""
+    """Every file under `root` by its path from there, in order, without clutter and cytolab's own output folders."""
     if root.is_file():
         return {clean_name(root.name): root}
     return {clean_name(name): Path(path) for name, path in sorted(_walk(str(root), "", {os.path.realpath(root)}))}
@@ -47,10 +48,16 @@ def open_images(path: Path | str, key: str = "input") -> tuple[dict[str, Path], 
             clean_name(file.name): file for file in root.parent.iterdir() if file.name.casefold().startswith(stem)
         }
         return list_files(root), separate_masks(only_images(beside))[1]
+    refuse_own_folder(root, key)
     images, masks = separate_masks(only_images(list_files(root)))
     if not images:
         raise CytolabError(f"{path} holds no images; set {key} to BMP, PNG, JPEG, TIFF, WebP, PGM or DICOM files")
     return images, masks
+
+
+def refuse_own_folder(root: Path, key: str) -> None:
+    if is_own_folder(root):
+        raise CytolabError(f"{root} holds cytolab's own output, not cells; set {key} to the folder of your images")
 
 
 def find_images(path: Path | str, key: str = "input") -> dict[str, Path]:
@@ -133,6 +140,8 @@ def _walk(folder: str, prefix: str, above: set[str]) -> Iterator[tuple[str, str]
                 continue
             if not entry.is_dir():
                 yield prefix + entry.name, entry.path
+            elif is_own_folder(Path(entry.path)):
+                print(f"Note: passed over {entry.path}, which cytolab wrote.")
             elif (real := os.path.realpath(entry.path)) not in above:  # a link may point back up
                 yield from _walk(entry.path, f"{prefix}{entry.name}/", above | {real})
 
@@ -156,6 +165,12 @@ def _unpack(path: Path) -> Path:
                 folder.mkdir()
                 archive.extractall(folder, entries)
 
-            return cached(f"zips/{content[:24]}", extract)
+            folder = cached(f"zips/{content[:24]}", extract)
+            for entry in entries:  # clusters purge old files from their scratch space, one by one
+                file = folder / entry.filename
+                if not entry.is_dir() and not (file.is_file() and file.stat().st_size == entry.file_size):
+                    with atomic(file) as draft:
+                        draft.write_bytes(archive.read(entry))
+            return folder
     except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, UnicodeDecodeError) as error:
         raise CytolabError(f"{path} cannot be unpacked ({error}); unpack it yourself and give the folder") from None

@@ -33,7 +33,10 @@ class Design:
     @torch.no_grad()
     def rows(self, x: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
         x = x.to(self.layer.consequents.device)
-        shares = self.layer.shares(x).to(dtype) + self.common
+        shares = self.layer.shares(x)
+        if dtype == torch.float64 and x.device.type != "cuda":  # Apple's GPUs lack it
+            x, shares = x.cpu(), shares.cpu()
+        shares = shares.to(dtype) + self.common
         if not self.layer.order:
             return shares
         return (shares.T[:, None] * torch.cat([x.T, x.new_ones(1, len(x))]).to(dtype)).flatten(0, 1).T
@@ -41,7 +44,7 @@ class Design:
     @torch.no_grad()
     def apply(self, solution: Tensor) -> None:
         own = solution.reshape(self.layer.consequents.shape)
-        self.layer.consequents.copy_(own + self.common * own.sum(0))
+        self.layer.consequents.copy_((own + self.common * own.sum(0)).to(self.layer.consequents.dtype))
 
     def precision(self, rows: int, ridge: float) -> torch.dtype:
         """Single, where the ridge is a hundred times its rounding."""
@@ -65,11 +68,11 @@ class BatchLeastSquares:
         dtype = design.precision(len(x), ridge)
         self.wide = design.rows(x, dtype) if len(x) < design.unknowns else None
         if self.wide is not None:
-            self.gram, self.moments = self.wide @ self.wide.T, self.targets.to(self.wide)
+            self.gram, self.moments = self.wide @ self.wide.T, self.targets.to(self.wide.device).to(dtype)
             return
         for chunk in row_chunks(len(x), min(design.unknowns, 2048)):
             rows = design.rows(x[chunk], dtype)
-            gram, moments = rows.T @ rows, rows.T @ self.targets[chunk].to(rows)
+            gram, moments = rows.T @ rows, rows.T @ self.targets[chunk].to(rows.device).to(dtype)
             self.gram, self.moments = (self.gram + gram, self.moments + moments) if chunk.start else (gram, moments)
 
     def solve(self, ridge: float) -> Tensor:
@@ -96,20 +99,26 @@ class BatchLeastSquares:
 
 
 class SequentialLeastSquares(nn.Module):
-    """Recursive least squares from X = 0 and S = γI. With `forgetting` λ, a row that is t rows old weighs λ^t."""
+    """Recursive least squares from X = 0 and S = γI. With `forgetting` λ, a row that is t rows old weighs λ^t.
 
-    solution: Tensor
-    covariance: Tensor
+    It stays on the CPU wherever its model goes, since each row waits for the one before.
+    """
 
     def __init__(self, unknowns: int, outputs: int, gamma: float = 1e6, forgetting: float = 1.0) -> None:
         super().__init__()
         self.forgetting = forgetting
-        self.register_buffer("solution", torch.zeros(unknowns, outputs, dtype=torch.float64))
-        self.register_buffer("covariance", gamma * torch.eye(unknowns, dtype=torch.float64))
+        self.solution = torch.zeros(unknowns, outputs, dtype=torch.float64)
+        self.covariance = gamma * torch.eye(unknowns, dtype=torch.float64)
+
+    def get_extra_state(self) -> list[Tensor]:
+        return [self.solution, self.covariance]
+
+    def set_extra_state(self, state: list[Tensor]) -> None:
+        self.solution, self.covariance = (matrix.cpu() for matrix in state)
 
     def update(self, rows: Tensor, targets: Tensor) -> None:
         solution, covariance, forgetting = self.solution, self.covariance, self.forgetting
-        for row, target in zip(rows.to(solution), targets.to(solution), strict=True):
+        for row, target in zip(rows.cpu().double(), targets.cpu().double(), strict=True):
             direction = covariance @ row
             scale = forgetting + max(float(row @ direction), 0.0)
             solution.addr_(direction, target - row @ solution, alpha=1 / scale)

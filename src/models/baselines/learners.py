@@ -12,11 +12,13 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.svm import SVC
 from torch import Tensor, nn
 
+from ...defaults import defaults
 from ..checks import require, require_count, require_number
-from ..tabular.learner import SCORE_TO_LOGIT, Problem, RowLearner, clearly_better
+from ..tabular.learner import SCORE_TO_LOGIT, Learner, TrainingRows, clearly_better
 from ..tabular.learning_rule import Rows
 from .networks import LinearNetwork, NeighboursNetwork, SVMNetwork
 
+_KNN, _SVM, _SQUARES = (defaults(f"model/{name}") for name in ("knn", "svm", "least_squares"))
 _SEARCH_ROWS = 3000
 
 
@@ -52,27 +54,27 @@ def _best(hits: dict[tuple, np.ndarray]) -> tuple:
 
 
 @dataclass(frozen=True)
-class KNNLearner(RowLearner[NeighboursNetwork]):
+class KNNLearner(Learner[NeighboursNetwork]):
     """conf/model/knn.yaml describes the settings."""
 
     k: int | None = None
     metric: str | None = None
-    compress: bool = True
+    compress: bool = _KNN["compress"]
 
     def __post_init__(self) -> None:
         require(self.metric in (None, "euclidean", "cosine"), "metric", self.metric, "euclidean, cosine or null")
         if self.k is not None:
             require_count("k", self.k)
 
-    def solve(self, problem: Problem) -> NeighboursNetwork:
-        scaler, train, validation = problem.scaled(compress=self.compress)
+    def solve(self, data: TrainingRows) -> NeighboursNetwork:
+        scaler, train, validation = data.scaled(compress=self.compress)
         require((self.k or 1) <= len(train[1]), "k", self.k, f"at most the {len(train[1])} training rows")
         k, metric = self.k, self.metric
         if k is None or metric is None:
-            chosen, metric = self._search(*_search_parts(train, validation, problem.seed))
+            chosen, metric = self._search(*_search_parts(train, validation, data.seed))
             k = k or chosen
         stored = self._placed(train[0], metric)
-        network = NeighboursNetwork(problem.input_names, problem.classes, stored, train[1], k, metric == "cosine")
+        network = NeighboursNetwork(data.input_names, data.classes, stored, train[1], k, metric == "cosine")
         network.scaler = scaler
         return network
 
@@ -97,22 +99,22 @@ class KNNLearner(RowLearner[NeighboursNetwork]):
 
 
 @dataclass(frozen=True)
-class SVMLearner(RowLearner[SVMNetwork]):
+class SVMLearner(Learner[SVMNetwork]):
     """conf/model/svm.yaml describes the settings."""
 
     C: float | None = None
     gamma: float | None = None
-    max_rows: int = 12_000
-    compress: bool = True
+    max_rows: int = _SVM["max_rows"]
+    compress: bool = _SVM["compress"]
 
     def __post_init__(self) -> None:
         require_number("C", self.C, optional=True)
         require_number("gamma", self.gamma, optional=True)
         require_count("max_rows", self.max_rows)
 
-    def solve(self, problem: Problem) -> SVMNetwork:
-        scaler, train, validation = problem.scaled(compress=self.compress)
-        rows, labels = _sample(train, self.max_rows, problem.seed)
+    def solve(self, data: TrainingRows) -> SVMNetwork:
+        scaler, train, validation = data.scaled(compress=self.compress)
+        rows, labels = _sample(train, self.max_rows, data.seed)
         if len(rows) < len(train[0]):
             warnings.warn(
                 f"The SVM learns from {len(rows):,} of the {len(train[0]):,} training rows, as its memory grows with "
@@ -121,11 +123,11 @@ class SVMLearner(RowLearner[SVMNetwork]):
             )
         C, gamma = self.C, self.gamma
         if C is None or gamma is None:
-            fitted, held = _search_parts(train, validation, problem.seed)
-            C, gamma = self._search(_sample(fitted, _SEARCH_ROWS, problem.seed), held, int(scaler.gain.count_nonzero()))
+            fitted, held = _search_parts(train, validation, data.seed)
+            C, gamma = self._search(_sample(fitted, _SEARCH_ROWS, data.seed), held, int(scaler.gain.count_nonzero()))
         machine = SVC(C=C, kernel="precomputed").fit(self._kernel(rows, rows, gamma), labels)
-        weights, constants = self._by_pair(machine, len(problem.classes))
-        network = SVMNetwork(problem.input_names, problem.classes, rows[machine.support_], weights, constants, gamma)
+        weights, constants = self._by_pair(machine, len(data.classes))
+        network = SVMNetwork(data.input_names, data.classes, rows[machine.support_], weights, constants, gamma)
         network.scaler = scaler
         return network
 
@@ -163,25 +165,25 @@ class SVMLearner(RowLearner[SVMNetwork]):
 
 
 @dataclass(frozen=True)
-class LeastSquaresLearner(RowLearner[LinearNetwork]):
+class LeastSquaresLearner(Learner[LinearNetwork]):
     """conf/model/least_squares.yaml describes the settings."""
 
     ridge: float | None = None
-    compress: bool = False
+    compress: bool = _SQUARES["compress"]
 
     def __post_init__(self) -> None:
         require_number("ridge", self.ridge, zero=True, optional=True)
 
-    def solve(self, problem: Problem) -> LinearNetwork:
-        scaler, train, validation = problem.scaled(compress=self.compress)
-        ridge = self._search(*_search_parts(train, validation, problem.seed)) if self.ridge is None else self.ridge
+    def solve(self, data: TrainingRows) -> LinearNetwork:
+        scaler, train, validation = data.scaled(compress=self.compress)
+        ridge = self._search(*_search_parts(train, validation, data.seed)) if self.ridge is None else self.ridge
         model = self._fitted(train, ridge)
         # scikit-learn's targets are ±1, and with two classes it keeps the second's score alone.
         scores = np.column_stack([np.atleast_2d(model.coef_), model.intercept_]) * SCORE_TO_LOGIT / 2
-        table = torch.zeros(len(problem.classes), scores.shape[1])
+        table = torch.zeros(len(data.classes), scores.shape[1])
         table[:, -1] = -20  # for a class with no rows
         table[model.classes_] = torch.from_numpy(np.vstack([-scores, scores]) if len(scores) == 1 else scores).float()
-        network = LinearNetwork(problem.input_names, problem.classes, table[:, :-1].clone(), table[:, -1].clone())
+        network = LinearNetwork(data.input_names, data.classes, table[:, :-1].clone(), table[:, -1].clone())
         network.scaler = scaler
         return network
 

@@ -1,16 +1,17 @@
 """A small head on a frozen backbone's embeddings, with any of the losses: `model=probe`."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ...data.batches import EpochPlan
-from ...losses.recipes import LossRecipe, plain
-from ..tabular.scaling import ScaledNetwork, checked_rows
-from ..task import Task
+from ...data.batches import BalancedSampler
+from ...data.classes import Classes
+from ...losses.recipes import Loss, build_loss
+from ..tabular.learner import Learner, TrainingRows
+from ..tabular.scaling import ScaledNetwork
 
 _BATCH_SIZE = 64
 
@@ -26,28 +27,29 @@ class Probe(ScaledNetwork):
         return self.layers(scaled)
 
 
-@dataclass
-class ProbeLearner:
-    """It trains in about a second, so it needs neither Lightning nor checkpoints."""
+@dataclass(frozen=True)
+class ProbeLearner(Learner[Probe]):
+    """It trains in about a second, which importing Lightning would treble."""
 
-    loss: LossRecipe = field(default_factory=plain)
-    balance: float | None = None
-    hidden: int = 128
-    dropout: float = 0.3
-    lr: float = 2e-3
-    epochs: int = 10
+    loss: Loss
+    balance: float | None
+    hidden: int
+    dropout: float
+    lr: float
+    epochs: int
 
     shifts_priors = True
 
-    def __call__(self, task: Task) -> Probe:
-        probe, loss = Probe(task.input_names, task.classes.names, self.hidden, self.dropout), self.loss(task.classes)
-        rows, labels = probe.scaler.fit_transform(checked_rows(task.train.inputs)), torch.tensor(task.train.labels)
-        plan = EpochPlan(task.train.labels, _BATCH_SIZE, self.balance, task.seed)
+    def solve(self, data: TrainingRows) -> Probe:
+        probe = Probe(data.input_names, data.classes, self.hidden, self.dropout)
+        loss = build_loss(self.loss, Classes.of(data.classes))
+        rows, labels = probe.scaler.fit_transform(data.train[0]), data.train[1]
+        sampler = BalancedSampler(labels.numpy(), _BATCH_SIZE, self.balance, data.seed)
         optimiser = torch.optim.AdamW(probe.parameters(), self.lr, weight_decay=0.05, fused=True)
         for epoch in range(self.epochs):
-            plan.set_epoch(epoch)
+            sampler.set_epoch(epoch)
             optimiser.param_groups[0]["lr"] = self.lr * (1 + math.cos(math.pi * epoch / self.epochs)) / 2
-            for batch, _ in plan:
+            for batch, _ in sampler:
                 optimiser.zero_grad()
                 loss(probe.of_scaled(rows[batch]), labels[batch]).backward()
                 optimiser.step()

@@ -8,7 +8,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from ...errors import CytolabError
-from ..task import Network
+from ..network import Network
 from . import backbones
 from .grad_cam import as_tokens, grad_cam
 from .own_backbone import Replay, check_saveable, evaluating, to_graph
@@ -60,7 +60,6 @@ class ImageNetwork(Network):
         self._settings = {
             "backbone": saved,
             "n_classes": n_classes,
-            "size": size,
             "views": views,
             "rules": rules,
             "arguments": arguments,
@@ -87,7 +86,8 @@ class ImageNetwork(Network):
 
     @property
     def settings(self) -> dict[str, Any]:  # type: ignore[override]
-        return self._settings | {"backbone": self._settings["backbone"] or to_graph(self.backbone, self.size)}
+        backbone = self._settings["backbone"] or to_graph(self.backbone, self.size)
+        return self._settings | {"backbone": backbone, "size": self.size}
 
     def freeze(self, stages: int) -> None:
         """Edges and colours are the same for cells as for photographs, and their layers are the slowest to train."""

@@ -1,7 +1,6 @@
-"""What the learners of measurements share: one way in from a run's Task, and one from plain arrays."""
+"""What the learners of measurements share: checked rows in, a trained network out."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +10,7 @@ import torch
 from torch import Tensor
 
 from ...errors import CytolabError, some_of
-from ..task import Fit, Task
-from .learning_rule import Course, Rows
+from .learning_rule import LearningRule, Rows
 from .scaling import ScaledNetwork, Scaler, checked_rows, row_chunks
 
 SCORE_TO_LOGIT = 5.0
@@ -20,15 +18,33 @@ SCORE_TO_LOGIT = 5.0
 
 
 @dataclass(frozen=True)
-class Problem:
-    """Checked raw rows. Targets are class numbers from 0, or N×K values when `classes` names a regression's outputs."""
+class TrainingRows:
+    """Checked and unscaled. Targets are class numbers from 0, or N×K values when `classes` names a regression's."""
 
     train: Rows
     validation: Rows | None
     input_names: list[str]
-    classes: list[Any]
+    classes: Any
+    """A list of labels, or a run's Classes."""
     seed: int
-    fit: Fit | None = None
+
+    @classmethod
+    def of(
+        cls,
+        train: tuple[Any, Tensor],
+        validation: tuple[Any, Tensor] | None,
+        input_names: Sequence[str] | None,
+        classes: Any,
+        seed: int,
+    ) -> TrainingRows:
+        names = [str(name) for name in (getattr(train[0], "columns", []) if input_names is None else input_names)]
+        rows = checked_rows(train[0], names)
+        names = names or [f"x{column}" for column in range(rows.shape[1])]
+        held = validation and (checked_rows(validation[0], names).cpu(), validation[1])
+        for inputs, targets in filter(None, [(rows, train[1]), held]):
+            if len(inputs) != len(targets) or not len(inputs):
+                raise CytolabError(f"there are {len(inputs)} rows and {len(targets)} targets; give one for each row")
+        return cls((rows.cpu(), train[1]), held, names, classes, seed)
 
     def scaled(self, **options: bool) -> tuple[Scaler, Rows, Rows | None]:
         """A scaler fitted on the training part alone, and both parts through it."""
@@ -36,41 +52,18 @@ class Problem:
         train = scaler.fit_transform(self.train[0], **options), self.train[1]
         if not scaler.gain.any():
             raise CytolabError("every measurement is the same in all training rows; give columns that vary")
-        if self.validation is None:
-            return scaler, train, None
-        rows, targets = self.validation
-        return scaler, train, (torch.cat([scaler(rows[chunk]) for chunk in row_chunks(*rows.shape)]), targets)
-
-    def run(self, course: Course, epochs: int) -> None:
-        if self.fit is None or not epochs:
-            course.run(epochs)
-            return
-        from .module import CourseModule
-
-        self.fit(CourseModule(course), [0], max_epochs=epochs, accelerator="cpu", precision="32-true")
-        course.cpu()
+        return scaler, train, self.validation and scaled_by(scaler, self.validation)
 
 
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seeds the making of a model, and leaves the caller's random numbers as they were."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
+def scaled_by(scaler: Scaler, rows: Rows) -> Rows:
+    return torch.cat([scaler(rows[0][chunk]) for chunk in row_chunks(*rows[0].shape)]), rows[1]
 
 
-class RowLearner[Trained: ScaledNetwork]:
-    def solve(self, problem: Problem) -> Trained:
+class Learner[Trained: ScaledNetwork]:
+    """A model's settings, which can be fitted to rows."""
+
+    def solve(self, data: TrainingRows) -> Trained:
         raise NotImplementedError
-
-    def __call__(self, task: Task) -> Trained:
-        names = list(task.input_names)
-        train, validation = (
-            (checked_rows(part.inputs, names), torch.tensor(part.labels).long())
-            for part in (task.train, task.validation)
-        )
-        held = validation if len(validation[1]) else None
-        return self.solve(Problem(train, held, names, list(task.classes.names), task.seed, task.fit)).eval()
 
     def fit(
         self,
@@ -85,24 +78,23 @@ class RowLearner[Trained: ScaledNetwork]:
         if len(classes) < 2:
             raise CytolabError(f"a classifier needs two classes or more, and the labels hold only {classes}")
         held = validation and (validation[0], _class_numbers(validation[1], classes))
-        return self.solve(problem_of((X, _class_numbers(y, classes)), held, input_names, classes, seed)).eval()
+        return self.solve(TrainingRows.of((X, _class_numbers(y, classes)), held, input_names, classes, seed)).eval()
 
 
-def problem_of(
-    train: tuple[Any, Tensor],
-    validation: tuple[Any, Tensor] | None,
-    input_names: Sequence[str] | None,
-    classes: list[Any],
-    seed: int,
-) -> Problem:
-    names = [str(name) for name in (getattr(train[0], "columns", []) if input_names is None else input_names)]
-    rows = checked_rows(train[0], names)
-    names = names or [f"x{column}" for column in range(rows.shape[1])]
-    held = validation and (checked_rows(validation[0], names).cpu(), validation[1])
-    for inputs, targets in filter(None, [(rows, train[1]), held]):
-        if len(inputs) != len(targets) or not len(inputs):
-            raise CytolabError(f"there are {len(inputs)} rows and {len(targets)} targets; give one target for each row")
-    return Problem((rows.cpu(), train[1]), held, names, classes, seed)
+@dataclass(frozen=True, kw_only=True)
+class IterativeLearner[Trained: ScaledNetwork](Learner[Trained]):
+    """One that learns in epochs, here or in its Lightning module."""
+
+    epochs: int
+
+    def start(self, data: TrainingRows) -> LearningRule:
+        raise NotImplementedError
+
+    def solve(self, data: TrainingRows) -> Trained:
+        rule = self.start(data)
+        train, scaler = data.train, rule.network.scaler
+        rule.run(scaled_by(scaler, train), data.validation and scaled_by(scaler, data.validation), self.epochs)
+        return rule.trained()
 
 
 def _labels(y: Any) -> np.ndarray:

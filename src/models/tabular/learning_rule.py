@@ -1,58 +1,52 @@
-"""A training run that advances an epoch at a time, in a plain loop or under Lightning."""
+"""How a model of rows learns from batches, in a plain loop or under Lightning."""
 
+import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.utils import parameters_to_vector
 
+from ...data.batches import PlainSampler
 from ...errors import CytolabError
-from .scaling import row_chunks
+from .scaling import CHUNK_VALUES, ScaledNetwork, row_chunks
 
 Rows = tuple[Tensor, Tensor]
-"""Scaled inputs, and their targets."""
-Loss = Callable[[Tensor, Tensor], Tensor]
+"""Inputs, and their targets."""
 
 
-class Course(nn.Module):
-    """Trains `model`, and keeps in `best` the epoch of least validation loss (training loss, with no validation).
+class LearningRule(nn.Module):
+    """Trains `layers` on scaled rows, and keeps in `best` the epoch of least validation loss (or training loss).
 
-    All that changes is in `state_dict`, and all chance comes from the seed and the epoch, so a course that is loaded
-    goes on exactly as an unbroken one. `width` is how many numbers the model holds for a row while it works.
+    A rule either has an optimiser, which descends the loss that `step` gives, or moves the weights itself: in `step`,
+    or in `finish` if it needs all the epoch's rows. All that changes is in `state_dict`, and all chance comes from the
+    seed and the epoch, so a rule that is loaded goes on exactly as an unbroken one.
     """
 
     best: Tensor
+    has_optimiser = False
+    shuffle = True
 
-    def __init__(
-        self,
-        model: nn.Module,
-        loss: Loss,
-        train: Rows,
-        validation: Rows | None,
-        seed: int,
-        patience: int | None,
-        width: int,
-    ) -> None:
+    def __init__(self, network: ScaledNetwork, train: Rows, seed: int, patience: int | None, width: int) -> None:
+        """`train` is scaled. `width` is how many numbers the layers hold for a row while they work."""
         super().__init__()
-        self.model, self.weights = model, list(model.parameters())
-        self.register_buffer("best", parameters_to_vector(self.weights).detach())
-        self.loss, self.rows, self.validation = loss, train, validation
-        self.seed, self.patience, self.width = seed, patience, width
-        self.optimiser: torch.optim.Optimizer | None = None
+        self.network, self.seed, self.patience, self.width = network, seed, patience, width
+        self.register_buffer("best", nn.utils.parameters_to_vector(self.layers.parameters()).detach())
+        self.batch_size = max(64, CHUNK_VALUES // train[0].shape[1])
         self.train_losses: list[float] = []
-        self.best_loss, self.best_epoch = float("inf"), 0
+        self.best_loss, self.best_epoch = math.inf, 0
+        self.seen: list[Any] = []
+        """This epoch's batches or, with an optimiser, their summed losses and their sizes."""
 
-    def learn(self) -> float:
-        """One epoch; gives its training loss."""
-        raise NotImplementedError
+    @property
+    def layers(self) -> Any:
+        return self.network.layers
 
     @property
     def candidate(self) -> nn.Module:
         """The weights that are validated and kept."""
-        return self.model
+        return self.layers
 
     @property
     def epoch(self) -> int:
@@ -62,77 +56,86 @@ class Course(nn.Module):
     def finished(self) -> bool:
         return self.patience is not None and self.epoch - self.best_epoch >= max(self.patience, 1)
 
-    @property
-    def device(self) -> torch.device:
-        return self.best.device
+    def targets(self, labels: Tensor) -> Tensor:
+        return labels
 
-    def advance(self) -> dict[str, float]:
-        losses = {"train_loss": self.learn()}
-        self.train_losses.append(losses["train_loss"])
-        if self.validation is not None:
-            losses["val_loss"] = self.mean_loss(self.candidate, self.validation)
-        if not all(map(math.isfinite, losses.values())):
-            raise CytolabError(f"training diverged in epoch {self.epoch}; lower the model's step or learning rate")
-        self.judge(losses.get("val_loss", losses["train_loss"]))
-        return losses
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        loss = nn.functional.mse_loss if targets.is_floating_point() else nn.functional.cross_entropy
+        return loss(outputs, targets)
 
-    def judge(self, loss: float) -> None:
+    def optimiser(self) -> torch.optim.Optimizer:
+        raise NotImplementedError
+
+    def step(self, x: Tensor, y: Tensor) -> Tensor | None:
+        if not self.has_optimiser:
+            self.seen.append((x, y))
+            return None
+        loss = self.loss(self.layers(x), y)
+        self.seen.append((loss.detach() * len(x), len(x)))
+        return loss
+
+    def finish(self, rows: Rows) -> float:
+        """Gives the epoch's training loss."""
+        return self.mean_loss(self.layers, rows)
+
+    def end_epoch(self) -> float:
+        (first, second), self.seen = zip(*self.seen, strict=True), []
+        if self.has_optimiser:
+            loss = float(torch.stack(first).sum()) / sum(second)
+        else:
+            loss = self.finish((torch.cat(first), torch.cat(second)))
+        self.train_losses.append(self._finite(loss))
+        return loss
+
+    def judge(self, validation_loss: float | None) -> None:
+        loss = self.train_losses[-1] if validation_loss is None else self._finite(validation_loss)
         if loss < self.best_loss:
             self.best_loss, self.best_epoch = loss, self.epoch
-            torch.cat([weights.detach().view(-1) for weights in self.candidate.parameters()], out=self.best)
+            self.best = torch.cat([weights.detach().view(-1) for weights in self.candidate.parameters()])
 
-    @torch.no_grad()
-    def keep_best(self) -> Any:
-        """Ends the course, and gives the model with its best weights."""
-        for weights, kept in zip(self.weights, self.best.split([each.numel() for each in self.weights]), strict=True):
-            weights.copy_(kept.view_as(weights))
-        return self.model
+    def trained(self) -> Any:
+        """A copy of the network on the CPU, with the best weights so far."""
+        network = copy.deepcopy(self.network).cpu()
+        weights = list(network.parameters())
+        for own, kept in zip(weights, self.best.cpu().split([each.numel() for each in weights]), strict=True):
+            own.detach().copy_(kept.view_as(own))
+        return network.eval()
 
-    def run(self, epochs: int) -> None:
+    def run(self, train: Rows, validation: Rows | None, epochs: int) -> None:
+        """The plain loop, on scaled rows: for a small table, Lightning's steps cost far more than the sums."""
+        x, y = train[0], self.targets(train[1])
+        held = validation and (validation[0], self.targets(validation[1]))
+        sampler = PlainSampler(len(x), self.batch_size, self.seed if self.shuffle else None)
+        optimiser = self.optimiser() if self.has_optimiser else None
         while self.epoch < epochs and not self.finished:
-            self.advance()
-
-    def random(self) -> np.random.Generator:
-        return np.random.default_rng([self.seed, self.epoch])
-
-    def batches(self, size: int, shuffle: bool = True) -> Iterator[Rows]:
-        inputs, targets = self.rows
-        order = self.random().permutation(len(inputs)) if shuffle else np.arange(len(inputs))
-        device = self.device
-        for start in range(0, len(order), size):
-            chosen = torch.from_numpy(order[start : start + size])
-            yield inputs[chosen].to(device), targets[chosen].to(device)
+            sampler.set_epoch(self.epoch)
+            for rows, _ in sampler:
+                loss = self.step(*(part.index_select(0, torch.from_numpy(rows)) for part in (x, y)))
+                if optimiser and loss is not None:
+                    optimiser.zero_grad()
+                    loss.backward()
+                    optimiser.step()
+            self.end_epoch()
+            self.judge(None if held is None else self.mean_loss(self.candidate, held))
 
     def chunks(self, rows: Rows) -> Iterator[Rows]:
-        device = self.device
-        for chunk in row_chunks(len(rows[0]), self.width):
-            yield rows[0][chunk].to(device), rows[1][chunk].to(device)
+        return ((rows[0][chunk], rows[1][chunk]) for chunk in row_chunks(len(rows[0]), self.width))
 
     @torch.no_grad()
-    def mean_loss(self, model: nn.Module, rows: Rows) -> float:
-        return sum(float(self.loss(model(x), y)) * len(x) for x, y in self.chunks(rows)) / len(rows[0])
-
-    def descend(self, batches: Iterator[Rows]) -> float:
-        """A step of the optimiser for each batch; gives their mean loss."""
-        assert self.optimiser is not None
-        total = torch.zeros((), device=self.device)
-        for x, y in batches:
-            loss = self.loss(self.model(x), y)
-            self.optimiser.zero_grad()
-            loss.backward()
-            self.optimiser.step()
-            total += loss.detach() * len(x)
-        return float(total) / len(self.rows[0])
+    def mean_loss(self, layers: nn.Module, rows: Rows) -> float:
+        return float(sum(self.loss(layers(x), y) * len(x) for x, y in self.chunks(rows))) / len(rows[0])
 
     def get_extra_state(self) -> dict[str, Any]:
-        optimiser = self.optimiser and self.optimiser.state_dict()
-        return {"losses": list(self.train_losses), "best": [self.best_loss, self.best_epoch], "optimiser": optimiser}
+        return {"losses": list(self.train_losses), "best": [self.best_loss, self.best_epoch]}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.train_losses = list(state["losses"])
+        self.train_losses, self.seen = list(state["losses"]), []
         self.best_loss, self.best_epoch = state["best"]
-        if self.optimiser:
-            self.optimiser.load_state_dict(state["optimiser"])
+
+    def _finite(self, loss: float) -> float:
+        if not math.isfinite(loss):
+            raise CytolabError(f"training diverged in epoch {self.epoch + 1}; lower the model's step or learning rate")
+        return loss
 
 
 def usual_batch_size(rows: int) -> int:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ...errors import CytolabError, some_of
 from ..checks import as_tensor
-from ..task import Network
+from ..network import Network
 
 CHUNK_VALUES = 2**20
 """The most numbers that one pass over rows holds in an intermediate result."""
@@ -119,8 +119,8 @@ class ScaledNetwork(Network):
 
     def __init__(self, input_names: list[str], classes: list[Any], **settings: Any) -> None:
         super().__init__()
-        self.settings = {"input_names": input_names, "classes": classes, **settings}
-        self.input_names, self.classes = input_names, classes
+        self.input_names, self.classes = input_names, list(classes)
+        self.settings = {"input_names": input_names, "classes": self.classes, **settings}
         self.scaler = Scaler(len(input_names))
 
     def hold(self, **tensors: Tensor) -> None:

@@ -11,6 +11,7 @@ import torch
 from ...data.reading.images import to_rgb8
 from ...errors import CytolabError
 from ...models import saving
+from ...outputs import model_files
 from ..base import Segmentation, Segmenter
 from .outliner import cell_labels
 from .view import parts_of, resize
@@ -23,11 +24,16 @@ class TrainedOutliner(Segmenter, saving.Saveable):
     """Averages its U-Nets over each image and its half turn. `trained_on` has the digests of the images they learnt."""
 
     outlines_cells = True
+    device = "cpu"
 
     def __init__(self, networks: list[UNet], trained_on: list[str]) -> None:
         self.networks = [network.cpu().eval() for network in networks]
         self.trained_on = trained_on
         self.settings = {"networks": networks, "trained_on": trained_on}
+
+    def to(self, device: torch.device) -> TrainedOutliner:
+        self.networks, self.device = [network.to(device) for network in self.networks], str(device)
+        return self
 
     def __call__(self, images: Sequence[np.ndarray]) -> list[Segmentation]:
         return [self._outline(to_rgb8(image)) for image in images]
@@ -35,8 +41,8 @@ class TrainedOutliner(Segmenter, saving.Saveable):
     @torch.no_grad()
     def _outline(self, rgb: np.ndarray) -> Segmentation:
         square = torch.from_numpy(resize(rgb, (self.networks[0].size,) * 2))
-        views = torch.stack([square, square.flip(0, 1)])
-        upright, turned = torch.stack([network(views) for network in self.networks]).mean(0)
+        views = torch.stack([square, square.flip(0, 1)]).to(self.device)
+        upright, turned = torch.stack([network(views) for network in self.networks]).mean(0).cpu()
         in_cell, in_nucleus = (resize(m.contiguous().numpy(), rgb.shape) for m in (upright + turned.flip(1, 2)) / 2)
         nucleus = _surest_parts(in_nucleus)
         cell = _main_part((in_cell > 0) | nucleus, nucleus)
@@ -46,9 +52,7 @@ class TrainedOutliner(Segmenter, saving.Saveable):
 def load_outliner(run: Path | str, key: str = "segmenter") -> TrainedOutliner:
     """The outliner of a run folder or its `model.pt`; for a `fold=all` run, its folds' together."""
     path = Path(run).expanduser()
-    if not (path.is_file() or (path / "metrics.json").exists()):
-        raise CytolabError(f"{path} is not a finished run; set {key} to a folder made by `cytolab train model=unet`")
-    folds = saving.load_folds(path)
+    folds = [saving.load(file) for file in model_files(path, key)]
     if not all(isinstance(fold, TrainedOutliner) for fold in folds):
         raise CytolabError(f"{path} holds no segmenter; set {key} to a folder made by `cytolab train model=unet`")
     return TrainedOutliner(

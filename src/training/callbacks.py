@@ -1,14 +1,28 @@
-"""The learning curve: kept for the report, and printed where there is no terminal for a bar."""
+"""The callbacks that every fit has."""
 
 import time
 from typing import Any
 
+import torch
 from lightning import Callback, LightningModule, Trainer
 
 _SECONDS_BETWEEN_LINES = 5
 
 
+class SeedEachStep(Callback):
+    """Dropout then depends on the step alone, and not on where the run was resumed."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, index: int) -> None:
+        generator = torch.cuda.default_generators[module.device.index] if module.on_gpu else torch.default_generator
+        generator.manual_seed(hash((self.seed, trainer.current_epoch, index, trainer.global_rank)))
+
+
 class History(Callback):
+    """The learning curve: kept for the report, and printed where there is no terminal for a bar."""
+
     def __init__(self, prints: bool) -> None:
         self.rows: list[dict[str, float]] = []
         self.prints, self._printed_at, self._validated = prints, time.monotonic(), False

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import io
 import math
-from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +13,21 @@ from omegaconf import DictConfig, OmegaConf
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
+from ..config import plain
 from ..data.reading.tables import write_table
 from ..errors import CytolabError
-from ..evaluation.results import read_metrics
 from ..hardware import is_distributed
-from ..training import run_folder
-from .settings import plain, run_path, trainer_arguments
+from ..outputs import read_metrics
+from . import run_folder
+from .fingerprint import DataChanged
+from .workflow import Request, Workflow
 
-Workflow = Callable[[DictConfig], float]
 _ABSENT = object()
 
 
-def search(cfg: DictConfig, workflow: Workflow) -> float:
-    if is_distributed(trainer_arguments(cfg)):
+def search(request: Request) -> Path:
+    cfg = request.cfg
+    if is_distributed(plain(cfg.trainer)):
         raise CytolabError("a search cannot use DDP; search with trainer=gpu, then train its winner with trainer=ddp")
     if cfg.fold == "all":
         raise CytolabError(
@@ -36,8 +38,9 @@ def search(cfg: DictConfig, workflow: Workflow) -> float:
     if unknown := [key for key in space if OmegaConf.select(cfg, key, default=_ABSENT) is _ABSENT]:
         raise CytolabError(f"the search varies {unknown[0]}, which model={cfg.model.name} lacks; choose its own search")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    with run_folder.claim(run_path(cfg), plain(cfg)) as folder:
+    with Workflow.of(request).claim() as folder:
         print(f"Search folder: {folder}", flush=True)
+        request = replace(request, parents=[*request.parents, folder])
         study = optuna.create_study(
             storage=f"sqlite:///{(folder / 'study.db').absolute()}",
             study_name="search",
@@ -45,8 +48,9 @@ def search(cfg: DictConfig, workflow: Workflow) -> float:
             load_if_exists=True,
         )
         while trial := _next_trial(study, space, cfg):
-            _run_trial(study, trial, _with(cfg, trial.params, folder / "trials" / str(trial.number), False), workflow)
-        return _test_winner(study, cfg, workflow, folder)
+            _run_trial(study, trial, _with(request, trial.params, folder / "trials" / str(trial.number), False))
+        _test_winner(study, request, folder)
+    return folder
 
 
 def _distributions(space: dict[str, Any], prefix: str = "") -> dict[str, BaseDistribution]:
@@ -65,11 +69,11 @@ def _distributions(space: dict[str, Any], prefix: str = "") -> dict[str, BaseDis
     return found
 
 
-def _with(cfg: DictConfig, parameters: dict[str, Any], output: Path, test: bool) -> DictConfig:
-    own = copy.deepcopy(cfg)
+def _with(request: Request, parameters: dict[str, Any], output: Path, test: bool) -> Request:
+    own = copy.deepcopy(request.cfg)
     for key, value in (parameters | {"output": str(output), "test": test, "search": None}).items():
         OmegaConf.update(own, key, value)
-    return own
+    return replace(request, cfg=own)
 
 
 def _next_trial(study: optuna.Study, space: dict[str, BaseDistribution], cfg: DictConfig) -> FrozenTrial | None:
@@ -87,16 +91,17 @@ def _next_trial(study: optuna.Study, space: dict[str, BaseDistribution], cfg: Di
     return study.trials[number]
 
 
-def _run_trial(study: optuna.Study, trial: FrozenTrial, cfg: DictConfig, workflow: Workflow) -> None:
+def _run_trial(study: optuna.Study, trial: FrozenTrial, request: Request) -> None:
+    folder = Path(request.cfg.output)
     settings = " ".join(
         f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}" for key, value in trial.params.items()
     )
     try:
         with contextlib.redirect_stdout(io.StringIO()):
-            score = workflow(cfg)
-    except run_folder.AlreadyFinished as finished:
-        score = math.nan if finished.score is None else finished.score
-    except OSError:  # a full disk is not the trial's fault
+            score = read_metrics(Workflow.of(request).run())["validation_score"]
+    except run_folder.AlreadyFinished:
+        score = read_metrics(folder)["validation_score"]
+    except OSError, DataChanged:  # a full disk or other data is not the trial's fault
         raise
     except Exception as error:
         score = math.nan
@@ -106,11 +111,11 @@ def _run_trial(study: optuna.Study, trial: FrozenTrial, cfg: DictConfig, workflo
         study.tell(trial.number, state=TrialState.FAIL)
     else:
         study.tell(trial.number, score)
-    (Path(cfg.output) / "model.pt").unlink(missing_ok=True)
+        (folder / "model.pt").unlink(missing_ok=True)
     print(f"Trial {trial.number}: {'failed' if math.isnan(score) else f'{score:.4f}'} with {settings}", flush=True)
 
 
-def _test_winner(study: optuna.Study, cfg: DictConfig, workflow: Workflow, folder: Path) -> float:
+def _test_winner(study: optuna.Study, request: Request, folder: Path) -> None:
     if not study.get_trials(states=[TrialState.COMPLETE]):
         raise CytolabError(f"every trial failed, the last with: {study.user_attrs.get('last_problem')}")
     trials = study.trials_dataframe(attrs=("number", "value", "state", "params"))
@@ -118,6 +123,5 @@ def _test_winner(study: optuna.Study, cfg: DictConfig, workflow: Workflow, folde
     write_table(trials.sort_values("validation_score", ascending=False, kind="stable"), folder / "trials.csv")
     print(f"\nTrial {study.best_trial.number} wins. Training it again, to test it.", flush=True)
     with contextlib.suppress(run_folder.AlreadyFinished):
-        workflow(_with(cfg, study.best_params, folder / "best", cfg.test))
+        Workflow.of(_with(request, study.best_params, folder / "best", request.cfg.test)).run()
     run_folder.finish(folder, read_metrics(folder / "best") | {"winner": study.best_params})
-    return study.best_value
