@@ -38,7 +38,7 @@ def fingerprint(samples: Samples, settings: Mapping[str, Any], labelled: bool, m
         elif key.rpartition(".")[2] not in _FILE_SETTINGS or value is None:
             continue
         elif not isinstance(value, str):
-            found[key] = _digest(value)
+            found[key] = _digest(_described(value))
         elif (path := Path(value).expanduser()).is_file() or (path / "metrics.json").exists():
             found[value] = digest_files(model_files(path, key))
     return found
@@ -62,6 +62,15 @@ def record(folder: Path, now: dict[str, str]) -> None:
     """Checks and adds, as one of the many jobs of a sweep."""
     with FileLock(folder / ".fingerprint.lock"):
         write_text(folder / FILE, json.dumps(check(folder, now), indent=1))
+
+
+def _described(value: Any) -> Any:
+    """A pipeline by its steps' kinds and settings. Its own repr fails on a step that holds a function."""
+    if hasattr(value, "transforms"):
+        return [type(value).__name__, value.p, _described(list(value.transforms))]
+    if isinstance(value, list):
+        return [_described(step) for step in value]
+    return type(value).__name__ if type(value).__name__ == "Lambda" else value
 
 
 def _digest(value: Any) -> str:

@@ -1,6 +1,7 @@
 """The Lightning modules and the data module, under a user's own Trainer."""
 
 import pickle
+from importlib import import_module
 
 import lightning
 import numpy as np
@@ -164,7 +165,9 @@ class OnSimulatedDevice(SingleDeviceStrategy):
 def like_mps(simulator, simulated_device, monkeypatch):
     simulator.float64, autocast = False, torch.autocast
     monkeypatch.setattr(torch, "autocast", lambda device, **options: autocast("cpu", **options))
-    monkeypatch.setattr("torch.optim.optimizer._get_fused_kernels_supported_devices", lambda: ["meta"])
+    monkeypatch.setattr(
+        import_module("torch.optim.optimizer"), "_get_fused_kernels_supported_devices", lambda: ["meta"]
+    )
     return simulated_device
 
 
