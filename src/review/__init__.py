@@ -1,0 +1,1 @@
+"""Putting doubtful cells before a person."""
