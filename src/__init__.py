@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from .errors import CytolabError
 
 if TYPE_CHECKING:
-    from .api import train
+    from .api import adapt, train
     from .inference.classifier import load
 
-__all__ = ["CytolabError", "load", "train"]
-_HOMES = {"load": ".inference.classifier", "train": ".api"}
+__all__ = ["CytolabError", "adapt", "load", "train"]
+_HOMES = {"adapt": ".api", "load": ".inference.classifier", "train": ".api"}
 
 
 def __getattr__(name: str) -> Any:

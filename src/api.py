@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from .config import configure
+from .config import configure, plain
 from .data.reading.arrays import samples_of_images
 from .data.reading.labels import check_descriptions
 from .data.reading.tables import TABLE_SUFFIXES
@@ -60,6 +60,28 @@ def run(request: Request) -> Path:
 
         return search(request)
     return Workflow.of(request).run()
+
+
+def adapt(
+    run: str | os.PathLike,
+    root: str | os.PathLike,
+    output: str | os.PathLike,
+    *,
+    settings: Mapping[str, Any] | None = None,
+) -> Classifier | pd.DataFrame:
+    """`cytolab adapt`: writes a run for the labelled cells of `root`, and gives its Classifier.
+
+    With the setting `pick`, it gives the table of the cells that are most worth labelling.
+    """
+    cfg, _ = configure({"run": run, "data.root": root, "output": output, **(settings or {})}, "adapt")
+    return run_adapt(plain(cfg))
+
+
+def run_adapt(settings: dict[str, Any]) -> Classifier | pd.DataFrame:
+    from .transfer.adapting import adapt
+    from .transfer.picking import pick
+
+    return adapt(settings) if settings["pick"] is None else pick(settings)
 
 
 def _trained(folder: Path) -> Any:

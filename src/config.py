@@ -30,7 +30,10 @@ from .errors import CytolabError, some_of
 SWEEP_FLAGS = ("-m", "--multirun")
 _GROUPS = {"model", "data", "trainer", "experiment", "search", "cluster", "model/loss"}
 # Settings whose value is one path or name, whatever characters it holds.
-_LITERAL = re.compile(r"root|labels|input|output|run|truth|masks|segmenter|weights|groups|source|marks|\w+_column")
+_LITERAL = re.compile(
+    r"root|labels|input|output|run|truth|masks|segmenter|finder|weights|groups|source|marks|\w+_column"
+)
+_QUOTES = "'\""
 _PLAIN = re.compile(r"[\w\-+./:*@$%?| ]*", re.ASCII)
 
 
@@ -51,8 +54,8 @@ def compose(verb: str, words: list[str], complete: bool = True, ready: bool = Fa
     return cfg
 
 
-def configure(values: Mapping[str, Any]) -> tuple[DictConfig, dict[str, Any]]:
-    """The settings of `train`, from Python's values. Objects are set apart by key, and described in their place."""
+def configure(values: Mapping[str, Any], verb: str = "train") -> tuple[DictConfig, dict[str, Any]]:
+    """A verb's settings, from Python's values. Objects are set apart by key, and described in their place."""
     words, objects = [], {}
     for key, value in values.items():
         try:
@@ -60,7 +63,7 @@ def configure(values: Mapping[str, Any]) -> tuple[DictConfig, dict[str, Any]]:
         except TypeError:
             objects[key] = value
             words.append(f"{key}={_written(f'<{type(value).__qualname__}>')}")
-    return compose("train", words, ready=True), objects
+    return compose(verb, words, ready=True), objects
 
 
 def plain(settings: DictConfig, objects: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -112,8 +115,13 @@ def quoted(word: str, sweeping: bool = False) -> str:
         raise CytolabError(f"'{word}' is not a setting; write key=value, with quotes around a path that has spaces")
     if key == "model.loss":  # a choice of file, which Hydra writes with a slash
         key = "model/loss"
-    if not value or value == "null" or value[0] in "'\"" or "${" in value:
+    if not value or value == "null" or value[0] in _QUOTES or "${" in value:
         return key + equals + value
+    if key.lstrip("+") in ("data.root", "data.labels") and re.fullmatch(r"\[.*\]", value) and not Path(value).exists():
+        items = (item.strip() for item in value[1:-1].split(","))
+        return (
+            f"{key}=[{','.join(item if item[:1] in _QUOTES or item == 'null' else _in_quotes(item) for item in items)}]"
+        )
     if _LITERAL.fullmatch(key.rpartition(".")[2].lstrip("+")):
         several = sweeping and key != "output" and not Path(value).expanduser().exists()
         return f"{key}={','.join(map(_in_quotes, value.split(',') if several else [value]))}"

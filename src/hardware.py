@@ -16,6 +16,13 @@ def fastest_precision(accelerator: str) -> str:
     return "bf16-mixed" if abilities.get("avx512_bf16") or abilities.get("amx_bf16") else "32-true"
 
 
+def fastest_type(device: torch.device) -> torch.dtype:
+    """For prediction. On a GPU, half precision keeps more digits than bf16."""
+    if device.type != "cpu":
+        return torch.float16
+    return torch.bfloat16 if fastest_precision("cpu") == "bf16-mixed" else torch.float32
+
+
 def device_count(devices: Any) -> int:
     """As Lightning reads it: a count, a list of devices, "0,1", or all."""
     if isinstance(devices, list):

@@ -16,7 +16,11 @@ MARKER = ".cytolab"
 """Lies in each folder that cytolab makes, so that its pictures are never taken for cells."""
 _RESULTS = ("metrics.json", "metrics.csv", "split.csv")
 _RUN_FILES = {*_RESULTS, "config.yaml", "fingerprint.json", "model.pt", "report.html"}
-_RUN_FILES |= {"predictions.csv", "validation.csv", "history.csv", "trials.csv"}
+_RUN_FILES |= {"predictions.csv", "validation.csv", "history.csv", "trials.csv", "finds.csv", "groups.csv"}
+
+
+class Busy(CytolabError):
+    """Another job holds the output."""
 
 
 def is_own_folder(folder: Path) -> bool:
@@ -121,7 +125,7 @@ def locked(lock: Path, output: Path | str) -> Iterator[None]:
             finally:
                 lock.unlink(missing_ok=True)
     except Timeout:
-        raise CytolabError(f"another job is using {output}; wait for it, or set output to a new name") from None
+        raise Busy(f"another job is using {output}; wait for it, or set output to a new name") from None
     finally:
         if not existed:
             with suppress(OSError):  # it holds something

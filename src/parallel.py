@@ -26,7 +26,8 @@ def parallel_map[Item, Result](
     It must not use a GPU.
     """
     workers = min(usable_cores(), len(items) // chunk)
-    if workers < 2 or multiprocessing.current_process().daemon:
+    # A fork beside working threads could inherit a lock that one of them holds.
+    if workers < 2 or multiprocessing.current_process().daemon or threading.current_thread() != threading.main_thread():
         yield from map(work, items)
         return
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (work,))

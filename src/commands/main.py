@@ -13,7 +13,8 @@ from ..errors import CytolabError
 VERBS = {
     "train": "model=M data=D [data.root=PATH] [data.labels=CSV] [fold=0|all] [seed=0] [output=DIR]",
     "evaluate": "run=DIR data.root=PATH [data.labels=CSV] output=DIR",
-    "predict": "run=DIR input=PATH [fields=true] [groups=CSV|folder] output=CSV",
+    "predict": "run=DIR input=PATH|SLIDE [fields=true] [groups=CSV|folder] output=CSV",
+    "adapt": "run=DIR data.root=PATH [data.labels=CSV] [pick=40] output=DIR",
     "compare": "runs=[DIR,DIR] output=DIR",
     "export": "run=DIR output=FILE.onnx",
     "features": "input=PATH [masks=DIR] [set=herlev20|marrow23] output=CSV",

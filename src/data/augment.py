@@ -45,6 +45,46 @@ class Augmentation:
         return changed
 
 
+class OtherLaboratory(A.ImageOnlyTransform):
+    """The same cells under another stain, lamp and focus. Dyes add up as optical densities, so those are mixed."""
+
+    def __init__(self, strength: float, p: float) -> None:
+        super().__init__(p=p)
+        self.strength = strength
+
+    def get_params(self) -> dict[str, Any]:
+        def spread(low: float, high: float, *shape: int) -> Any:
+            return self.strength * self.random_generator.uniform(low, high, shape or None)
+
+        mixing = spread(-0.2, 0.2, 3, 3)
+        np.fill_diagonal(mixing, np.exp(spread(-0.3, 0.3, 3)))
+        focus = self.random_generator.choice([-1, 0, spread(0.5, 2)], p=[0.3, 0.4, 0.3])
+        return {
+            "mixing": mixing * np.exp(spread(-0.7, 0.3)),
+            "contrast": np.exp(spread(-0.4, 0.4)),
+            "lamp": 255 * np.exp(spread(-0.3, 0.05, 3)),
+            "focus": focus,
+            "blur": spread(0.7, 1.8) / 112,
+        }
+
+    def apply(self, img: np.ndarray, *_: Any, **drawn: Any) -> np.ndarray:
+        white = np.quantile(img[::4, ::4].reshape(-1, 3), 0.97, axis=0).clip(min=75)
+        densities = np.log(white / np.arange(256).clip(min=2)[:, None]).astype(np.float32)
+        density = cv2.max(cv2.transform(cv2.LUT(img, densities[None]), drawn["mixing"]), (1e-3,) * 3)
+        usual = float(np.mean(cv2.mean(density)[:3])) + 0.05
+        light = cv2.exp(cv2.pow(density / usual, drawn["contrast"]) * -usual) * drawn["lamp"].astype(np.float32)
+        if focus := drawn["focus"]:  # −1 blurs, and above 0 sharpens
+            blurred = cv2.GaussianBlur(light, (0, 0), drawn["blur"] * len(img))
+            light = cv2.addWeighted(light, 1 + focus, blurred, -focus, 0)
+        return light.clip(0, 255).astype(np.uint8)
+
+
+def for_finding(stain: float) -> Augmentation:
+    linear = {"mask_interpolation": cv2.INTER_LINEAR, "border_mode": cv2.BORDER_REFLECT_101}
+    warp = A.Affine((0.8, 1.3), rotate=(-180, 180), keep_ratio=True, p=0.5, **linear)
+    return Augmentation([A.D4(), warp, OtherLaboratory(0.6 * stain, p=0.5 * bool(stain))])
+
+
 def for_classes(stain: float) -> Augmentation:
     """Cells have no upright, and stains vary. Size is evidence, so it varies little."""
     # Resampling blurs chromatin, so half the images stay as sharp as those at prediction.

@@ -12,6 +12,8 @@ import pandas as pd
 from ..errors import CytolabError, some_of
 
 FARTHEST_STEPS = 3
+NO_CELL = "no cell"
+"""The class of what a finder wrongly finds, and the call for a marked cell that it did not find."""
 _NORMAL_WORDS = {"normal", "nilm", "negative", "benign", "healthy"}
 
 
@@ -68,6 +70,16 @@ class Classes:
         """Each name's place among the classes, or −1."""
         return pd.Index(self.names).get_indexer(pd.Index(names))
 
+    def with_no_cell(self, is_normal: bool = False) -> Classes:
+        """It comes last, is as mild as the mildest class, and is normal if any class is."""
+        if NO_CELL in self.names:
+            return self
+        severity = self.severity and [*self.severity, min(self.severity)]
+        steps = [level - severity[-1] for level in severity[:-1]] if severity else [FARTHEST_STEPS] * len(self)
+        rows = self.distances and [[*row, step] for row, step in zip(self.distances, steps, strict=True)]
+        normal = [*self.normal, NO_CELL] if self.normal or is_normal else []
+        return Classes([*self.names, NO_CELL], normal, severity, rows and [*rows, [*steps, 0]])
+
     def require_distances(self) -> list[list[float]]:
         if self.distances is None:
             raise CytolabError(
@@ -75,6 +87,16 @@ class Classes:
                 "with the mildest first, or use model=resnet"
             )
         return self.distances
+
+
+class UnknownClasses(CytolabError):
+    def __init__(self, names: list[str], known: Sequence[str]) -> None:
+        self.names = names
+        what = f"the class '{names[0]}' is not one" if len(names) == 1 else f"the classes {some_of(names, 21)} are none"
+        super().__init__(
+            f"{what} of {some_of(known, 21)}; name the class that is meant with 'data.merge={{{names[0]}:CLASS}}', "
+            f"drop with 'data.drop=[{','.join(names)}]', or use data=folder for classes of your own"
+        )
 
 
 @dataclass(frozen=True)
@@ -109,14 +131,10 @@ class Vocabulary:
                 translation[name] = None
             elif key in known:
                 translation[name] = known[key]
-            else:
-                raise CytolabError(
-                    f"the class '{name}' is not one of {some_of(self.classes or (), 21)}; merge it with "
-                    f"'data.merge={{{name}:{(self.classes or ['CLASS'])[-1]}}}', drop it with 'data.drop=[{name}]', "
-                    "or use data=folder for classes of your own"
-                )
+        if unknown := [name for name in found if name not in translation]:
+            raise UnknownClasses(unknown, self.classes or ())
         if self.binary:
-            normal = self._normal_among([name for name in translation.values() if name])
+            normal = self.normal_among([name for name in translation.values() if name])
             if not normal and not self.normal:
                 raise CytolabError("data.binary=true needs to know what is normal; set data.normal=[CLASS]")
             return {old: new and ("normal" if new in normal else "abnormal") for old, new in translation.items()}
@@ -125,10 +143,10 @@ class Vocabulary:
     def drops(self, name: str) -> bool:
         return self._key(name) in map(self._key, _as_list(self.drop))
 
-    def describe(self, present: Iterable[str]) -> Classes:
+    def describe(self, present: Iterable[str], fewest: int = 2) -> Classes:
         """The order comes from severity and the config, never from the folders."""
         names = sorted(set(present), key=lambda name: (spelling_key(name).zfill(12 * name.isdigit()), name))
-        if len(names) < 2:
+        if len(names) < fewest:
             raise CytolabError(
                 f"a classifier needs two classes or more, and the data has only {names}; check its labels"
             )
@@ -136,11 +154,11 @@ class Vocabulary:
             return Classes(["normal", "abnormal"], ["normal"], [0, 1], [[0, 1], [1, 0]])
         listed = [self._key(name) for name in self.classes or ()]
         names.sort(key=lambda name: listed.index(self._key(name)) if self._key(name) in listed else len(listed))
-        if self.normal and not self._normal_among(names) and self.classes is None:
+        if self.normal and not self.normal_among(names) and self.classes is None:
             raise CytolabError(f"data.normal names none of the classes {some_of(names, 21)}; correct it")
         if self.severity is None:
             steps = [[self._maturation_steps(a, b) for b in names] for a in names] if self.lineages else None
-            return Classes(names, self._normal_among(names), None, steps)
+            return Classes(names, self.normal_among(names), None, steps)
         ranked = self.severity.items() if isinstance(self.severity, Mapping) else _ranked(_as_list(self.severity))
         if not all(isinstance(rank, int | float) for _, rank in ranked):
             raise CytolabError("data.severity gives a class a level that is no number; write it as {Normal:0,LSIL:1}")
@@ -149,7 +167,7 @@ class Vocabulary:
             raise CytolabError(f"data.severity lacks {some_of(unranked)}; name every class there, the mildest first")
         names.sort(key=lambda name: level[self._key(name)])
         levels = [level[self._key(name)] for name in names]
-        return Classes(names, self._normal_among(names), levels, [[abs(a - b) for b in levels] for a in levels])
+        return Classes(names, self.normal_among(names), levels, [[abs(a - b) for b in levels] for a in levels])
 
     def _key(self, name: object) -> str:
         key = spelling_key(name)
@@ -158,7 +176,7 @@ class Vocabulary:
                 return spelling_key(canonical)
         return key
 
-    def _normal_among(self, names: Sequence[str]) -> list[str]:
+    def normal_among(self, names: Sequence[str]) -> list[str]:
         words = _NORMAL_WORDS if self.normal is None else _as_list(self.normal)
         normal = {self._key(word) for word in words}
         return [name for name in names if self._key(name) in normal]

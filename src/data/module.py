@@ -18,9 +18,9 @@ from ..hardware import best_device, started_as_slurm_tasks
 from ..storage import cache_folder
 from .batches import BalancedSampler, Batches, PlainSampler, batch_loader
 from .classes import Classes
-from .data_sets import DataSet
 from .folds import Fold, divide
 from .inputs import Inputs, Pixels
+from .loading import load_samples
 
 _RESNET = defaults("model/resnet")
 _MOST_WORKERS = 12
@@ -161,9 +161,9 @@ def gpu_workers(devices: int) -> int:
 def _load(root: Any, data: str, fold: int, values: Mapping[str, Any]) -> Fold:
     cfg, objects = configure({"data": data, "data.root": root, "fold": fold, **values})
     settings = plain(cfg, objects)
-    if settings["fold"] == "all":
+    if settings["fold"] in ("all", "labs"):
         raise CytolabError("a data module holds one fold; make one for each, or use cytolab.train")
-    (loaded,) = divide(DataSet.of(settings["data"]).load(), settings, best_device(cfg.trainer.accelerator)).values()
+    (loaded,) = divide(load_samples(settings), settings, best_device(cfg.trainer.accelerator)).values()
     print("".join(f"Note: {note}\n" for note in loaded.samples.notes), end="")
     return loaded
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import bdtrc, log_softmax
+from scipy.special import bdtrc, betaincinv, log_softmax
 
 from ..errors import CytolabError
 
@@ -56,6 +56,12 @@ def safe_threshold(
     threshold = scores[rank - 1] if rank else min([*scores[:1], 1 - sensitivity])
     # A hair lower, so that rounding cannot unflag the very cell that set it.
     return float(np.clip(threshold * (1 - 1e-4), 1e-12, HIGHEST_THRESHOLD)), rank > 0
+
+
+def sensitivity_range(flagged: int, abnormal: int) -> tuple[float, float]:
+    """The 95% interval of the share of new abnormal cases above a threshold that so many of these reached."""
+    low, high = betaincinv(flagged, abnormal - flagged + 1, [0.025, 0.975])
+    return float(low), float(high)
 
 
 def _design_effect(scores: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> float:

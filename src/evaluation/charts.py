@@ -1,4 +1,4 @@
-"""The report's pictures, as data URLs."""
+"""The report's charts and pictures."""
 
 import base64
 import io
@@ -18,16 +18,20 @@ BLUE, ORANGE, GREY = "#1f5fa8", "#d9641e", "#9aa3ad"
 STYLE = {"svg.fonttype": "none", "text.parse_math": False, "font.size": 9, "svg.hashsalt": "cytolab"}
 
 
-def svg_url(figure: Figure) -> str:
-    buffer = io.BytesIO()
+def svg(figure: Figure) -> str:
+    buffer = io.StringIO()
     with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
-        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
+        figure.savefig(buffer, format="svg", bbox_inches="tight", metadata={"Date": None, "Creator": None})
+    return buffer.getvalue()
 
 
-def picture_url(rgb: np.ndarray) -> str:
+def svg_url(text: str) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(text.encode()).decode()
+
+
+def picture_url(rgb: np.ndarray, side: int = 192) -> str:
     picture, buffer = Image.fromarray(rgb), io.BytesIO()
-    picture.thumbnail((192, 192))
+    picture.thumbnail((side, side))
     picture.save(buffer, "JPEG", quality=92)
     return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
 
@@ -37,31 +41,63 @@ def with_heat(rgb: np.ndarray, heat: np.ndarray) -> np.ndarray:
     return (0.5 * rgb.mean(axis=2, keepdims=True) + 0.5 * colours).astype(np.uint8)
 
 
-def roc(scorer: Scorer, sensitivity: float | None, specificity: float | None) -> str:
+def roc(scorer: Scorer, sensitivity: float | None, specificity: float | None) -> Figure:
     figure, axes = _chart("1 − specificity", "Sensitivity")
     axes.plot([0, 1], [0, 1], color=GREY, linestyle=":")
-    everyone = np.ones((1, len(scorer.truth)))
-    with np.errstate(invalid="ignore"):
-        for ranking in [scorer.screening] if scorer.screening else scorer.rankings:
+    everyone, palette = np.ones((1, len(scorer.truth))), matplotlib.colormaps["tab10"]
+    curves = [
+        (name, ranking, {"color": palette(k % 10), "linestyle": ("-", "--", "-.")[k // 10 % 3], "linewidth": 1.1})
+        for k, (name, ranking) in enumerate(zip(scorer.classes, scorer.rankings, strict=True))
+    ]
+    if scorer.screening:
+        curves = [*curves * (len(curves) > 2), ("Abnormal", scorer.screening, {"color": "black", "linewidth": 1.8})]
+    lines, titles = [], []
+    for name, ranking, style in curves:
+        if 0 < ranking.positive.sum() < len(ranking.positive):
             false, true = ranking.curve(everyone)
-            axes.plot(false[0], true[0], color=BLUE, alpha=1 if scorer.screening else 0.5)
+            lines += axes.plot(false[0], true[0], **style)  # type: ignore[arg-type]
+            titles.append(f"{name}, {ranking.area(everyone)[0]:.3f}")
     if sensitivity is not None and specificity is not None:
-        axes.plot(1 - specificity, sensitivity, "o", color=ORANGE, label="The threshold, set on validation")
-        axes.legend(loc="lower right", frameon=False, fontsize=9)
-    return svg_url(figure)
+        lines += axes.plot(1 - specificity, sensitivity, "o", color=ORANGE)
+        titles.append("The threshold")
+    axes.legend(lines, titles, loc="lower right", frameon=False, fontsize=8 if len(lines) < 10 else 5.5)
+    return figure
 
 
-def calibration(scorer: Scorer) -> str:
+def froc(alarms: np.ndarray, sensitivities: np.ndarray, point: tuple[float, float]) -> Figure:
+    figure, axes = _chart("Flags in each field with no abnormal mark", "Marked abnormal cells flagged")
+    axes.step([0, *alarms], [0, *sensitivities], where="post", color=BLUE)
+    axes.plot(*point, "o", color=ORANGE, label="The threshold")
+    axes.set(xlim=(0, max(5, 2 * point[0])), ylim=(0, 1.02))
+    axes.legend(loc="lower right", frameon=False)
+    return figure
+
+
+def confusion(counts: np.ndarray, names: list[str]) -> Figure:
+    figure = Figure(figsize=(max(3.0, 0.42 * len(names)),) * 2)
+    axes = figure.add_axes((0, 0, 1, 1), xlabel="Called", ylabel="True")
+    shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
+    axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1)
+    for (row, column), count in np.ndenumerate(counts):
+        colour = "white" if shares[row, column] > 0.55 else "black"
+        axes.text(column + 0.5, row + 0.5, f"{count:,}", ha="center", va="center", color=colour)
+    axes.set_xticks(np.arange(len(names)) + 0.5, names, rotation=45, ha="right")
+    axes.set_yticks(np.arange(len(names)) + 0.5, names)
+    axes.invert_yaxis()
+    return figure
+
+
+def calibration(scorer: Scorer) -> Figure:
     figure, axes = _chart("Probability of the likeliest class", "Share that was right")
     cells, sureness, rightness = (values[0] for values in scorer.reliability(np.ones((1, len(scorer.truth)))))
     used = cells > 0
     axes.plot([0, 1], [0, 1], color=GREY, linestyle=":")
     sizes = 15 + 250 * cells[used] / max(cells.sum(), 1)
     axes.scatter(sureness[used] / cells[used], rightness[used] / cells[used], sizes, color=BLUE)
-    return svg_url(figure)
+    return figure
 
 
-def learning_curves(history: pd.DataFrame) -> str:
+def learning_curves(history: pd.DataFrame) -> Figure:
     figure, axes = _chart("Epoch", "Loss")
     for column, label, colour in (("train_loss", "Training", BLUE), ("val_loss", "Validation", ORANGE)):
         if column in history:
@@ -70,7 +106,7 @@ def learning_curves(history: pd.DataFrame) -> str:
     axes.set_ylim(bottom=0)
     axes.locator_params("x", integer=True)
     axes.legend(frameon=False, fontsize=9)
-    return svg_url(figure)
+    return figure
 
 
 def _chart(across: str, up: str) -> tuple[Figure, Axes]:

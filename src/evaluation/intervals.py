@@ -1,6 +1,6 @@
 """95% confidence intervals from resampling whole groups."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -24,14 +24,21 @@ class Bootstrap:
 
     def figures(self, scorer: Scorer) -> dict[Key, np.ndarray]:
         """Each figure on the cells as they are, followed by its value in each resample."""
+        parts = [scorer.figures(weights) for weights in self._weightings()]
+        return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        """Likewise, of a number for each cell."""
+        return np.concatenate([weights @ values / weights.sum(1) for weights in self._weightings()])
+
+    def _weightings(self) -> Iterator[np.ndarray]:
         random = np.random.default_rng(0)
-        parts = [scorer.figures(np.ones((1, len(self.group))))]
+        yield np.ones((1, len(self.group)))
         step = max(1, _WEIGHTS_AT_ONCE // len(self.group))
         for start in range(0, self.resamples, step):
             draws = random.integers(self.groups, size=(min(step, self.resamples - start), self.groups))
             counts = np.array([np.bincount(draw, minlength=self.groups) for draw in draws], float)
-            parts.append(scorer.figures(counts[:, self.group]))
-        return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+            yield counts[:, self.group]
 
     def interval(self, values: np.ndarray, signed: bool = True) -> Interval:
         """The wider, at each end, of the percentiles and of Student's interval: few groups make percentiles narrow.

@@ -29,9 +29,22 @@ def learnt_cells(run: Path, parts: list[str]) -> pd.DataFrame:
 def record_results(folder: Path, predictions: pd.DataFrame, samples: Samples, classes: Classes) -> dict[str, Any]:
     """Writes `predictions.csv`, and gives the test figures. `predictions` are in the order of `samples`."""
     write_table(predictions.sort_values("image"), folder / "predictions.csv")
-    return summarise(predictions, classes, samples.table["group"])
+    metrics = summarise(predictions, classes, samples.table["group"])
+    return metrics | ({"unfamiliar": float(predictions["unfamiliar"].mean())} if "unfamiliar" in predictions else {})
+
+
+def record_diagnoses(folder: Path, cells: pd.DataFrame, patients: pd.DataFrame, classes: Classes) -> dict[str, Any]:
+    """Writes `predictions.csv` and `groups.csv`, and gives the test figures, which count patients."""
+    write_table(cells.sort_values("image"), folder / "predictions.csv")
+    write_table(patients.sort_values("group"), folder / "groups.csv")
+    unfamiliar = float(cells["unfamiliar"].mean())
+    return summarise(patients, classes, patients["group"]) | {
+        "unit": "patients",
+        "unfamiliar": unfamiliar,
+        "images": len(cells),
+    }
 
 
 def read_predictions(run: Path, classes: Classes, name: str = "predictions.csv") -> pd.DataFrame:
-    text = ["image", "label", "predicted", "problem", "rules"]
+    text = ["image", "label", "predicted", "problem", "rules", "group", "field"]
     return read_table(run / name, text, classes.probability_columns).reset_index(drop=True)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.classes import Classes
+from ..data.classes import NO_CELL, Classes
 from .intervals import Bootstrap
 from .metrics import Scorer
 
@@ -26,7 +26,12 @@ TITLES = {
     "paper_false_negative_rate": "Abnormal called normal, of all cells",
     "calibration_error": "Calibration error",
 }
-HEADLINES = ("sensitivity", "specificity", "accuracy", "balanced_accuracy", "auroc")
+FIELD_TITLES = {
+    "found": "Marked cells found",
+    "precision": "Finds that have a mark",
+    "false_alarms": "Flags in each field with no abnormal mark",
+}
+HEADLINES = ("sensitivity", "specificity", "accuracy", "balanced_accuracy", "auroc", *FIELD_TITLES)
 NOT_DEFINED = "not defined"
 _PLAIN_NUMBERS = {"auroc", "quadratic_kappa", "macro_f1"}
 
@@ -71,7 +76,7 @@ def classes_of(metrics: dict[str, Any]) -> Classes:
 def shown(name: str, value: float | None, interval: Any = None, sign: str = "") -> str:
     if value is None or np.isnan(value):
         return NOT_DEFINED
-    style = f"{sign}.3f" if name in _PLAIN_NUMBERS else f"{sign}.1%"
+    style = sign + (".3f" if name in _PLAIN_NUMBERS else ".1f" if name == "false_alarms" else ".1%")
     known = interval is not None and not np.isnan(interval[0])
     return f"{value:{style}}" + (f" ({interval[0]:{style}} to {interval[1]:{style}})" if known else "")
 
@@ -81,34 +86,72 @@ def figure(metrics: dict[str, Any], name: str) -> str:
     return shown(name, metrics.get(name), metrics["intervals"].get(name))
 
 
+def unit_of(metrics: dict[str, Any]) -> str:
+    return metrics.get("unit", "cells")
+
+
 def listed_figures(metrics: dict[str, Any], names: Iterable[str]) -> dict[str, str]:
     """By title. Screening figures are left out where no class is normal."""
-    return {TITLES[name]: figure(metrics, name) for name in names if name in metrics["intervals"]}
+    titles = TITLES | FIELD_TITLES
+    return {
+        titles[name].replace("cells", unit_of(metrics)): figure(metrics, name)
+        for name in names
+        if name in metrics["intervals"] and not (metrics["classes"][1:] == [NO_CELL] and name not in FIELD_TITLES)
+    }
 
 
 def verdict(metrics: dict[str, Any]) -> str:
+    unit, count, on_fields = unit_of(metrics), metrics["cells"], "found" in metrics
     if not metrics.get("abnormal"):
-        right = int(np.trace(metrics["confusion"]))
-        return f"The model names {right:,} of {metrics['cells']:,} test cells rightly: {figure(metrics, 'accuracy')}."
+        right = f"{int(np.trace(metrics['confusion'])):,} of {count:,}"
+        if on_fields:
+            does = "finds" if len(metrics["classes"]) == 2 else "finds and rightly names"
+            marked = f"{figure(metrics, 'precision')} of its {metrics['finds']:,} finds have a mark"
+            return f"The model {does} {right} marked test cells, {figure(metrics, 'accuracy')}; {marked}."
+        return f"The model names {right} test {unit} rightly: {figure(metrics, 'accuracy')}."
     interval = metrics["intervals"]["sensitivity"]
     missed = shown("", 1 - metrics["sensitivity"], interval and [1 - interval[1], 1 - interval[0]])
-    alarms = (
-        "" if metrics["specificity"] is None else f", and flags {1 - metrics['specificity']:.1%} of the normal ones"
-    )
-    return f"The model misses {metrics['missed']:,} of {metrics['abnormal']:,} abnormal test cells, {missed}{alarms}."
+    start = f"misses {metrics['missed']:,} of {metrics['abnormal']:,} abnormal test {unit}, {missed}"
+    if on_fields:
+        alarms = metrics["false_alarms"]
+        end = "" if alarms is None else f", and raises {alarms:.1f} false alarms in each field that has none"
+        return f"From the picture to the answer, the model {start}{end}."
+    end = "" if metrics["specificity"] is None else f", and flags {1 - metrics['specificity']:.1%} of the normal ones"
+    return f"The model {start}{end}."
+
+
+def by_laboratory(metrics: dict[str, Any]) -> dict[str, dict[str, str]]:
+    """For a `fold=labs` run, the headlines on each."""
+    folds = {str(number): own for number, own in metrics.get("folds", {}).items()}
+    rows = {lab: folds[str(number)] for lab, number in metrics.get("labs", {}).items()}
+    names = [name for name in (*HEADLINES, "unfamiliar") if any(name in own for own in rows.values())]
+    if rows:
+        rows["mean"] = {name: np.mean([own[name] for own in rows.values() if name in own]) for name in names}
+    titles = {name: (TITLES | FIELD_TITLES).get(name, "Unfamiliar").partition(" (")[0] for name in names}
+    return {lab: {titles[name]: shown(name, own.get(name)) for name in names} for lab, own in rows.items()}
+
+
+def notes_in_words(notes: Iterable[str]) -> str:
+    return "".join(f"{note}\n" if note.startswith("Warning") else f"Note: {note}\n" for note in notes)
 
 
 def in_words(metrics: dict[str, Any], folder: Path) -> str:
     """What a command prints of a classifier's run."""
+    unit = unit_of(metrics)
     if "accuracy" not in metrics:
         return f"Validation balanced accuracy: {metrics['validation_score']:.1%}. The test cells were not scored."
-    lines = ["", f"On {metrics['cells']:,} test cells in {metrics['groups']:,} groups, with 95% intervals:"]
-    lines += [f"  {title:40}{shown}" for title, shown in listed_figures(metrics, HEADLINES).items()]
+    groups = f" in {metrics['groups']:,} groups" * (unit == "cells")
+    lines = ["", f"On {metrics['cells']:,} test {unit}{groups}, with 95% intervals:"]
+    home = listed_figures(metrics["home"], HEADLINES) if "home" in metrics else {}
+    for title, value in listed_figures(metrics, HEADLINES).items():
+        lines.append(f"  {title:42}{value:28}{f'at home {home[title]}' if title in home else ''}".rstrip())
+    if labs := by_laboratory(metrics):
+        lines += ["", pd.DataFrame(labs).T.to_string(), ""]
     if unscored := metrics["unscored"]:
-        lines.append(f"{unscored} cells could not be scored. They count as wrong; predictions.csv says why.")
+        lines.append(f"{unscored} {unit} could not be scored. They count as wrong; predictions.csv says why.")
     lines.append(verdict(metrics))
-    if not metrics["normal"]:
-        lines.append("No class is known to be normal, so no cell is flagged; data.normal=[CLASS] names one.")
+    if not metrics["normal"] and metrics["classes"][1:] != [NO_CELL]:
+        lines.append("No class is known to be normal, so nothing is flagged; data.normal=[CLASS] names one.")
     report = folder / "report.html"
     return "\n".join([*lines, f"Report: {report}" if report.exists() else f"Results: {folder}"])
 

@@ -1,6 +1,9 @@
 """The model that a run saves: its networks, classes, calibration and threshold."""
 
+import inspect
+import math
 import os
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,42 +24,17 @@ from ..data.samples import Samples
 from ..errors import CytolabError
 from ..hardware import best_device
 from ..models import saving
-from ..models.batching import run_in_batches
-from ..models.network import Network
 from ..models.tabular.scaling import checked_rows
 from ..outputs import model_files, read_settings
+from .members import Calling, Member, on_usable
+from .scale import at_training_scale, with_resampling
 
 if TYPE_CHECKING:
     from ..features.measuring import Measurer
 
 UNSCORED = "not scored"
-
-
-class Member(saving.Saveable):
-    """A network and its input. `weight` is its say in the vote, and `shift` is added for the call."""
-
-    def __init__(self, inputs: Inputs, network: Network, weight: float = 1.0, shift: list[float] | None = None) -> None:
-        self.settings = {"inputs": inputs, "network": network, "weight": weight, "shift": shift}
-        self.inputs, self.network, self.weight, self.shift = inputs, network, weight, shift
-
-    def vote(self, logits: Tensor) -> Tensor:
-        return (logits * self.weight + torch.tensor(self.shift or 0.0)).log_softmax(1)
-
-    def logits(self, encoded: Encoded, n_classes: int, device: torch.device) -> Tensor:
-        """NaN for the cells that it cannot score."""
-        logits = np.full((len(encoded.problems), n_classes), np.nan, np.float32)
-        if encoded.usable.any():
-            logits[encoded.usable] = run_in_batches(self.network, encoded.values, device)
-        return torch.from_numpy(logits)
-
-
-class _Body(torch.nn.Module):
-    def __init__(self, network: Any) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.network.embed(images)
+_DOUBT = 2.5
+"""How many standard deviations from a change of its call a cell must be, for the other views to be spared."""
 
 
 class Classifier(saving.Saveable):
@@ -70,17 +48,40 @@ class Classifier(saving.Saveable):
         bias: list[float] | None = None,
         threshold: float | None = None,
         crops: dict[str, Any] | None = None,
+        familiar: float | None = None,
+        noise: dict[str, float] | None = None,
+        counting: dict[str, Any] | None = None,
+        screening: dict[str, Any] | None = None,
+        diagnosis: dict[str, Any] | None = None,
     ) -> None:
         self.classes, self.members = Classes(**classes), members
         self.scale, self.bias, self.threshold = scale, bias or [0.0] * len(self.classes.names), threshold
         self.crops = crops
         """What the training crops were like, for cutting new ones from a field."""
+        self.familiar = familiar
+        """The logarithm of the distance at which a cell becomes unfamiliar."""
+        self.noise = noise
+        """How far a `view`, and `rounding` to fewer digits, moved the votes on validation."""
+        self.counting = counting
+        """Its `confusion` on validation, and whether it `corrects` counts by that."""
+        self.screening = screening
+        """For a model that learnt from marked fields: its `finder`, and how the two judge a find together."""
+        self.diagnosis = diagnosis
+        """For a model that learnt diagnoses: the `scale`, `bias` and `threshold` for a patient."""
         self.device = best_device()
+        self.exact = False
+        """True gives every cell every view, in float32."""
 
     @property
     def settings(self) -> dict[str, Any]:  # type: ignore[override]
-        kept = ("members", "scale", "bias", "threshold", "crops")
+        kept = list(inspect.signature(Classifier).parameters)[1:]
         return {"classes": asdict(self.classes), **{name: getattr(self, name) for name in kept}}
+
+    def changed(self, **settings: Any) -> Classifier:
+        """A copy that shares its networks."""
+        other = Classifier(**self.settings | settings)
+        other.device, other.exact = self.device, self.exact
+        return other
 
     @property
     def columns(self) -> list[str] | None:
@@ -97,13 +98,14 @@ class Classifier(saving.Saveable):
     def measurers(self) -> list[Measurer]:
         return [inputs.measurer for inputs in self.inputs if hasattr(inputs, "measurer")]
 
-    def predict(self, source: Any) -> pd.DataFrame:
+    def predict(self, source: Any, pixel_size: float | None = None) -> pd.DataFrame:
         """A row for each image, or for each row of a table.
 
         Images are a file, folder or zip; an array, a tensor or a PIL image; a list or a batch of those; or a data frame
         with an `image` column. A table is a file, a data frame, or an N×F array in the order of `columns`.
+        `pixel_size` is the images' µm per pixel, by default what their files state.
         """
-        return self.score(self.read(source))
+        return self.score(with_resampling(self.read(source), self.crops, pixel_size))
 
     def embed(self, source: Any) -> np.ndarray:
         """N×D, in the order of `predict`: what each network's head sees. NaN for a cell that cannot be measured."""
@@ -111,17 +113,18 @@ class Classifier(saving.Saveable):
         for inputs in self.inputs:
             encoded = inputs.encode(samples, self.device)
             networks = [member.network for member in self.members if member.inputs is inputs]
-            bodies = [_Body(network) for network in networks if hasattr(network, "embed")]
-            for values in [run_in_batches(body, encoded.values, self.device) for body in bodies] or [encoded.values]:
-                parts.append(np.full((len(samples), values.shape[1]), np.nan, np.float32))
-                parts[-1][encoded.usable] = values
-        return np.hstack(parts)
+            bodies = [Calling(network, type(network).embed) for network in networks if hasattr(network, "embed")]
+            for body in bodies or [torch.nn.Identity()]:
+                values = on_usable(body, encoded, self.device)
+                parts.append(values if bodies else values.expand(-1, len(inputs.names)))
+        return torch.cat(parts, 1).numpy()
 
     def read(self, source: Any, skip_broken: bool = False) -> Samples:
         is_path = isinstance(source, str | os.PathLike)
         if self.columns is None:
-            samples = Samples.of_files(*open_images(source)) if is_path else samples_of_images(source)
-            return check_images(samples, skip_broken, "skip_broken")
+            if not isinstance(source, Samples):
+                source = Samples.of_files(*open_images(source)) if is_path else samples_of_images(source)
+            return check_images(source, skip_broken, "skip_broken")
         if is_path:
             table = read_described(table_in(open_root(source), "input"), expected=self.columns)
         else:
@@ -131,15 +134,10 @@ class Classifier(saving.Saveable):
             table.attrs["path"] = "the data frame"
         return samples_of_table(table.drop(columns=["label", "fold", "part"], errors="ignore"), self.columns)
 
-    def score(self, samples: Samples, explain: bool = False) -> pd.DataFrame:
-        """`explain` adds the rules that decided each cell, if the model has rules."""
-        made = {inputs: inputs.encode(samples, self.device) for inputs in self.inputs}
-        encoded = [made[member.inputs] for member in self.members]
-        n_classes = len(self.classes.names)
-        logits = [
-            member.logits(part, n_classes, self.device) for member, part in zip(self.members, encoded, strict=True)
-        ]
-        table = self.tabulate(samples, self.mean_vote(logits), encoded)
+    def score(self, samples: Samples, explain: bool = False, evidence: Tensor | float = 0.0) -> pd.DataFrame:
+        """`explain` adds the rules that decided each cell, if the model has rules. `evidence` is added to the vote."""
+        encoded = self.encode(samples)
+        table = self.tabulate(samples, self.answers(encoded, evidence), encoded, evidence)
         network: Any = self.members[0].network
         if explain and len(self.members) == 1 and hasattr(network, "deciding_rules"):
             table["rules"] = ""
@@ -147,9 +145,56 @@ class Classifier(saving.Saveable):
                 table.loc[encoded[0].usable, "rules"] = network.cpu().deciding_rules(torch.tensor(encoded[0].values))
         return table
 
-    def mean_vote(self, logits: list[Tensor]) -> Tensor:
+    def encode(self, samples: Samples) -> list[Encoded]:
+        """For each member."""
+        if "resampling" in samples.table:
+            samples = at_training_scale(samples, self.crops or {})
+        made = {inputs: inputs.encode(samples, self.device) for inputs in self.inputs}
+        return [made[member.inputs] for member in self.members]
+
+    def answers(self, encoded: list[Encoded], evidence: Tensor | float = 0.0) -> Tensor:
+        """members × cells × the columns of `Answering`.
+
+        Each cell is looked at quickly, again and again until its call and its flag are beyond doubt. If they still are
+        not after the last view, it is scored in float32.
+        """
+        shape = len(self.members), len(encoded[0].problems), len(self.classes) + 2
+        answers, doubtful = torch.zeros(shape), torch.ones(shape[1], dtype=torch.bool)
+        everyone = list(zip(answers, self.members, encoded, strict=True))
+        views = max(member.network.views for member in self.members)
+        for view in range(views if self.noise and not self.exact else 0):
+            for own, member, inputs in everyone:
+                if view < member.network.views:
+                    new = member.answers(inputs, [view], self.device, doubtful, quick=True)
+                    own[doubtful] = own[doubtful].lerp(
+                        new, torch.tensor([1 / (view + 1)] * len(self.classes) + [not view] * 2)
+                    )
+            assert self.noise
+            sway = _DOUBT * self.noise["view"] * math.sqrt(1 / (view + 1) - 1 / views) + self.noise["rounding"]
+            doubtful &= ~(self.margin(self.mean_vote(answers) + evidence) > sway)  # half precision may overflow
+        for own, member, inputs in everyone:
+            own[doubtful] = member.answers(inputs, range(member.network.views), self.device, doubtful, quick=False)
+        return answers
+
+    def margin(self, vote: Tensor) -> Tensor:
+        """How far each vote must move to change the call or the flag."""
+        first, second = vote.topk(2).values.T
+        if self.threshold is None:
+            return first - second
+        normal = torch.tensor(self.classes.is_normal)
+        suspicion = self.probabilities(vote.double())[:, ~normal].sum(1)
+        to_threshold = (suspicion.logit() - math.log(self.threshold / (1 - self.threshold))).abs() / self.scale
+        return torch.where(normal[vote.argmax(1)], to_threshold.float().minimum(first - second), first - second)
+
+    def mean_vote(self, answers: Iterable[Tensor]) -> Tensor:
         """A member that cannot score a cell leaves it to the others."""
-        return torch.stack([member.vote(own) for member, own in zip(self.members, logits, strict=True)]).nanmean(0)
+        votes = [member.vote(own[:, : len(self.classes)]) for member, own in zip(self.members, answers, strict=True)]
+        return torch.stack(votes).nanmean(0)
+
+    def strangeness(self, answers: Tensor) -> Tensor:
+        """Above 1, a cell is unfamiliar."""
+        assert self.familiar is not None
+        return (answers[:, :, -2].nanmean(0) - self.familiar).exp()
 
     def probabilities(self, vote: Tensor) -> Tensor:
         return (vote * self.scale + torch.tensor(self.bias)).softmax(1)
@@ -161,18 +206,30 @@ class Classifier(saving.Saveable):
         suspicion = (self.probabilities(vote) * (1 - normal)).sum(1)
         return ~((suspicion < self.threshold) & (normal[vote.argmax(1)] > 0))
 
-    def tabulate(self, samples: Samples, vote: Tensor, encoded: list[Encoded]) -> pd.DataFrame:
+    def tabulate(
+        self, samples: Samples, answers: Tensor, encoded: list[Encoded], evidence: Tensor | float = 0.0
+    ) -> pd.DataFrame:
         """The one table of predictions. A cell that cannot be scored stays in it, flagged for a person to see."""
-        unscored = vote.isnan().any(1).numpy()
-        columns: dict[str, Any] = {name: samples.table[name] for name in ("image", "label") if name in samples.table}
-        columns["predicted"] = np.where(unscored, UNSCORED, np.array(self.classes.names)[vote.argmax(1).numpy()])
-        probabilities = self.probabilities(vote.double()).numpy().round(8)
-        table = pd.DataFrame(columns | dict(zip(self.classes.probability_columns, probabilities.T, strict=True)))
-        if self.threshold is not None:
-            table["flagged"] = self.flags(vote.double()).numpy()
+        table = self.calls(samples.table.filter(["image", "label"]), self.mean_vote(answers) + evidence)
         if self.measurers:
             table["problem"] = np.max([part.problems for part in encoded], axis=0)
+        if self.familiar is not None:
+            table["strangeness"] = self.strangeness(answers).double().numpy().round(4)
+            table["unfamiliar"] = ~(table["strangeness"] <= 1)
+        if any(hasattr(member.network, "attention") for member in self.members):
+            table["attention"] = answers[:, :, -1].nanmean(0).exp().double().numpy().round(5)
+        if "group" in samples.table and not samples.table["group"].equals(samples.table.get("digest")):
+            table["group"] = samples.table["group"]
         return table
+
+    def calls(self, named: pd.DataFrame, vote: Tensor) -> pd.DataFrame:
+        """Adds `predicted`, each class's probability and, if there is a threshold, `flagged`."""
+        predicted = np.where(vote.isnan().any(1), UNSCORED, np.array(self.classes.names)[vote.argmax(1).numpy()])
+        probabilities = self.probabilities(vote.double()).numpy().round(8)
+        table = named.assign(
+            predicted=predicted, **dict(zip(self.classes.probability_columns, probabilities.T, strict=True))
+        )
+        return table if self.threshold is None else table.assign(flagged=self.flags(vote.double()).numpy())
 
 
 def load(run: Path | str) -> Classifier:
@@ -190,20 +247,26 @@ def load(run: Path | str) -> Classifier:
         first.crops |= {
             key: features[key] for key in ("stain", "pixel_size") if features.get(key) not in (None, "auto")
         }
-    if len(models) == 1:
-        return first
+    return first if len(models) == 1 else _averaged(models)
+
+
+def _averaged(models: list[Classifier]) -> Classifier:
+    """A laboratory's fold may lack the classes that only that laboratory has, and then takes no part."""
+    models = [model for model in models if model.classes == max((own.classes for own in models), key=len)]
     shared: dict[str, Inputs] = {}  # the folds' outlines and frozen backbones are alike, and are the slow part
     members = [
         Member(**member.settings | {"inputs": shared.setdefault(saving.digest(member.inputs), member.inputs)})
         for model in models
         for member in model.members
     ]
-    return Classifier(
-        asdict(first.classes),
-        members,
-        float(np.mean([model.scale for model in models])),
-        np.mean([model.bias for model in models], axis=0).tolist(),
-        # Votes are averaged as logarithms, so thresholds are too.
-        first.threshold and float(np.exp(np.log([model.threshold for model in models]).mean())),
-        first.crops,
-    )
+
+    def mean(key: str, values: list[Any]) -> Any:
+        if isinstance(values[0], dict) and key not in ("crops", "counting", "fields"):
+            return {name: mean(name, [own[name] for own in values]) for name in values[0]}
+        if key == "threshold" and values[0]:  # votes are averaged as logarithms, so thresholds are too
+            return float(np.exp(np.log(values).mean()))
+        is_number = isinstance(values[0], float) or key in ("bias", "weights")
+        return np.mean(values, axis=0).tolist() if is_number else values[0]
+
+    settings = [model.settings | {"classes": None} for model in models]
+    return Classifier(**mean("", settings) | {"classes": asdict(models[0].classes), "members": members})

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ..data.inputs import GraphInput
 from ..storage import atomic
 from .classifier import Classifier
+from .members import Answering
 
 
 class Graph(nn.Module):
@@ -24,14 +25,26 @@ class Graph(nn.Module):
         self.places = [self._place(feed) for feed in feeds]
         self.encoders = nn.ModuleList(feed.module for feed in feeds)
         self.sources = [classifier.inputs.index(member.inputs) for member in classifier.members]
-        self.networks = nn.ModuleList(member.network for member in classifier.members)
+        self.networks = nn.ModuleList(
+            Answering(member.network, member.familiarity, range(member.network.views)) for member in classifier.members
+        )
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         encoded = [encoder(inputs[place]) for encoder, place in zip(self.encoders, self.places, strict=True)]
-        logits = [network(encoded[source]) for network, source in zip(self.networks, self.sources, strict=True)]
-        vote = self.classifier.mean_vote(logits)
-        answers = self.classifier.probabilities(vote), vote.argmax(1)
-        return answers if self.classifier.threshold is None else (*answers, self.classifier.flags(vote))
+        answers = [network(encoded[source]) for network, source in zip(self.networks, self.sources, strict=True)]
+        vote = self.classifier.mean_vote(answers)
+        outputs = [self.classifier.probabilities(vote), vote.argmax(1)]
+        if self.classifier.threshold is not None:
+            outputs.append(self.classifier.flags(vote))
+        if self.classifier.familiar is not None:
+            strangeness = self.classifier.strangeness(torch.stack(answers))
+            outputs += [strangeness, ~(strangeness <= 1)]
+        return tuple(outputs)
+
+    @property
+    def output_names(self) -> list[str]:
+        flags, knows = self.classifier.threshold is not None, self.classifier.familiar is not None
+        return ["probabilities", "predicted", *["flagged"] * flags, *["strangeness", "unfamiliar"] * knows]
 
     def _place(self, feed: GraphInput) -> int:
         for place, known in enumerate(self.inputs.values()):
@@ -52,7 +65,7 @@ def export(classifier: Classifier, path: Path | str) -> None:
             graph,
             tuple(feed.example for feed in graph.inputs.values()),
             input_names=list(graph.inputs),
-            output_names=["probabilities", "predicted", "flagged"][: 2 + (classifier.threshold is not None)],
+            output_names=graph.output_names,
             dynamic_shapes=(tuple({0: batch} for _ in graph.inputs),),
             verbose=False,
         )

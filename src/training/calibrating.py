@@ -1,18 +1,30 @@
-"""From fitted networks to a classifier: their votes, its calibration and its threshold, all set on validation."""
+"""From fitted networks to a classifier: their votes, its calibration, threshold and familiarity, set on validation."""
 
+import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from ..data.batches import class_weights
+from ..data.classes import Classes
 from ..data.folds import Fold
 from ..data.reading.images import read_rgb
 from ..data.reading.pixel_size import read_pixel_size
+from ..data.samples import Samples
 from ..evaluation.calibration import fit_calibration, safe_threshold
-from ..inference.classifier import Classifier, Member
+from ..inference.classifier import Classifier
+from ..inference.counts import counting_rule
+from ..inference.familiar import UNFAMILIAR_SHARE
+from ..inference.members import Member
+from ..models.familiarity import Familiarity
+
+_MOST_REMEMBERED = 1000
+_LEAST_ROUNDING = 0.06  # what bf16 costs, where the machine that trained has none to measure it with
 
 
 def calibrate(members: list[Member], balanced: list[bool], fold: Fold) -> tuple[Classifier, pd.DataFrame, list[str]]:
@@ -20,45 +32,95 @@ def calibrate(members: list[Member], balanced: list[bool], fold: Fold) -> tuple[
 
     `balanced` says of each member whether it learnt as if the classes were more or less common than they are.
     """
-    classes, validation, sensitivity = fold.classes, fold.part("validation"), fold.settings["sensitivity"]
-    labels, notes = classes.numbers(validation.table["label"]), []
+    classes, validation = fold.classes, fold.part("validation")
+    labels, count = classes.numbers(validation.table["label"]), len(classes)
+    for member in members:
+        learn_familiarity(member, fold)
     encoded = [fold.encoded("validation", member.inputs) for member in members]
-    logits = [member.logits(own, len(classes), fold.device) for member, own in zip(members, encoded, strict=True)]
+    views = [
+        torch.stack([member.answers(own, [view], fold.device, quick=False) for view in range(member.network.views)])
+        for member, own in zip(members, encoded, strict=True)
+    ]
+    answers = torch.stack([torch.cat([own[:, :, :count].mean(0), own[0, :, count:]], 1) for own in views])
     if len(members) > 1:  # each counts for what it adds, and votes with the classes balanced as a ResNet's are
-        weights = fit_calibration(np.stack(logits), labels, with_bias=True)[0].tolist()
+        weights = fit_calibration(answers[:, :, :count].numpy(), labels, with_bias=True)[0].tolist()
         shift = np.log(class_weights(classes.numbers(fold.part("train").table["label"])))
-        members = [
-            Member(member.inputs, member.network, weight, None if own else (weight * shift).tolist())
-            for member, own, weight in zip(members, balanced, weights, strict=True)
-        ]
-    classifier = Classifier(asdict(classes), members, crops=_describe_crops(fold))
+        for member, own, weight in zip(members, balanced, weights, strict=True):
+            member.weight, member.shift = weight, None if own else (weight * shift).tolist()
+    classifier = Classifier(asdict(classes), members, crops=training_crops(fold), familiar=familiar_limit(answers))
     classifier.device = fold.device
-    vote = classifier.mean_vote(logits)
+    vote = classifier.mean_vote(answers)
     scale, bias = fit_calibration(vote.numpy()[None], labels, with_bias=len(members) > 1 or balanced[0])
     classifier.scale, classifier.bias = scale.item(), bias.tolist()
-    if classes.screens:
-        abnormal = ~np.array(classes.is_normal)[labels]
-        suspicion = classes.suspicion(classifier.probabilities(vote.double()).numpy())
-        groups = validation.table["group"].to_numpy()
-        classifier.threshold, vouched = safe_threshold(
-            suspicion[abnormal], labels[abnormal], groups[abnormal], sensitivity
-        )
-        if not vouched:
-            notes.append(
-                f"Validation has only {abnormal.sum()} abnormal cells, too few to vouch for {sensitivity:.0%} "
-                "sensitivity; the threshold lies below them all."
-            )
-    return classifier, classifier.tabulate(validation, vote, encoded), notes
+    probabilities = classifier.probabilities(vote.double()).numpy()
+    classifier.threshold, notes = set_threshold(classes, probabilities, validation.table, fold.settings["sensitivity"])
+    if any(member.hastened(fold.device) is not member.network for member in members):
+        quick = [
+            own.answers(inputs, [0], fold.device, quick=True) for own, inputs in zip(members, encoded, strict=True)
+        ]
+        classifier.noise = _noise(classifier, vote, views, quick)
+    table = classifier.tabulate(validation, answers, encoded)
+    classifier.counting = counting_rule(labels, classes.numbers(table["predicted"]), count)
+    return classifier, table, notes
 
 
-def _describe_crops(fold: Fold) -> dict[str, Any] | None:
-    if fold.samples.values is not None:
-        return None
-    from ..segmentation.fields.finding import MOST_DESCRIBED, describe_crops
+def set_threshold(
+    classes: Classes, probabilities: np.ndarray, table: pd.DataFrame, sensitivity: float, unit: str = "cells"
+) -> tuple[float | None, list[str]]:
+    """`table` has the `label` and `group` of what was held out. Also gives notes."""
+    if not classes.screens:
+        return None, []
+    labels = classes.numbers(table["label"])
+    abnormal = ~np.array(classes.is_normal)[labels]
+    scores, groups = classes.suspicion(probabilities)[abnormal], table["group"].to_numpy()[abnormal]
+    threshold, vouched = safe_threshold(scores, labels[abnormal], groups, sensitivity)
+    note = (
+        f"Validation has only {abnormal.sum()} abnormal {unit}, too few to vouch for {sensitivity:.0%} "
+        "sensitivity; the threshold lies below them all."
+    )
+    return threshold, [] if vouched else [note]
 
+
+def learn_familiarity(member: Member, fold: Fold) -> None:
     # Samples are in the order of their digests, which is as good as random.
-    paths = fold.part("train").table["path"].iloc[:MOST_DESCRIBED]
-    stated = {read_pixel_size(path) if isinstance(path, Path) else None for path in paths}
+    encoded, labels = fold.encoded("train", member.inputs), fold.classes.numbers(fold.part("train").table["label"])
+    some = torch.tensor(encoded.usable & (encoded.usable.cumsum() <= _MOST_REMEMBERED))
+    vectors = member.vectors(encoded, fold.device, some)
+    member.familiarity = Familiarity.of(vectors, torch.tensor(labels)[some], len(fold.classes))
+
+
+def familiar_limit(answers: Tensor) -> float:
+    """The distance that a new cell like these held-out ones exceeds with the chance UNFAMILIAR_SHARE."""
+    distances = answers[:, :, -2].nanmean(0).numpy()
+    return float(np.nanquantile(distances, 1 - UNFAMILIAR_SHARE, method="weibull")) + 1e-3
+
+
+def describe_crops(samples: Samples, stain: str, pixel_size: float | None) -> dict[str, Any] | None:
+    if samples.values is not None:
+        return None
+    from ..segmentation.fields import crops
+
+    some = samples.table.head(crops.MOST_DESCRIBED)
+    stated = {read_pixel_size(path) if isinstance(path, Path) else None for path in some["path"]}
+    stated = set(some["pixel_size"]) if "pixel_size" in some else stated
+    pixel_size = pixel_size or (stated.pop() if len(stated) == 1 else None)
+    return crops.describe_crops([read_rgb(path) for path in some["path"]], stain, pixel_size)
+
+
+def training_crops(fold: Fold) -> dict[str, Any] | None:
     own = fold.settings["features"]
-    pixel_size = own["pixel_size"] or (stated.pop() if len(stated) == 1 else None)
-    return describe_crops([read_rgb(path) for path in paths], own["stain"], pixel_size)
+    return describe_crops(fold.part("train"), own["stain"], own["pixel_size"])
+
+
+def _noise(classifier: Classifier, vote: Tensor, views: list[Tensor], quick: list[Tensor]) -> dict[str, float]:
+    """Of the lead of the first class over the second, in the half of the cells that are closest to a change."""
+    margin = classifier.margin(vote)
+    close, rivals = margin <= margin.nanmedian(), vote.topk(2).indices
+
+    def lead(answers: list[Tensor]) -> Tensor:
+        return classifier.mean_vote(answers).gather(1, rivals).diff()[close, 0]
+
+    leads = torch.stack([lead([own[view % len(own)] for own in views]) for view in range(max(map(len, views)))])
+    spread = math.sqrt(leads.var(0).mean()) if len(leads) > 1 else 0.0
+    rounding = float((lead(quick) - leads[0]).square().mean().sqrt().nan_to_num(math.inf))
+    return {"view": spread, "rounding": max(_LEAST_ROUNDING, 2 * rounding)}

@@ -1,6 +1,7 @@
 """Training and testing a classifier, and the files that this leaves."""
 
 import copy
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -9,6 +10,7 @@ import pandas as pd
 import torch
 
 from ..config import build_model, flatten
+from ..data.classes import Classes
 from ..data.folds import Fold
 from ..data.reading.tables import write_table
 from ..data.samples import Samples
@@ -16,7 +18,8 @@ from ..errors import CytolabError, some_of
 from ..evaluation.calibration import check_sensitivity
 from ..evaluation.results import learnt_cells, read_predictions, record_results
 from ..evaluation.summary import in_words, point_figures
-from ..inference.classifier import Member, load
+from ..inference.classifier import Classifier, load
+from ..inference.members import Member
 from ..models import saving
 from ..models.tabular.learner import Learner, TrainingRows
 from .calibrating import calibrate
@@ -60,11 +63,24 @@ class Classification(Workflow):
                             f"{key}={run} was trained on {seen} test cells of fold {number}, which leaks; "
                             f"train it with the same data and fold={number}, or on other data"
                         )
-        self.classes = next(iter(self.folds.values())).classes
+        for fold in self.folds.values():
+            fold.classes = self.classes_of(fold)
+        self.classes = max((fold.classes for fold in self.folds.values()), key=len)
         if not self.following:
-            counts = self.samples.table["label"].value_counts()
-            listed = ", ".join(f"{counts[name]:,} {name}" for name in self.classes)
+            counts = self.counts()
+            listed = ", ".join(f"{counts[name]:,} {name}" for name in self.classes if name in counts)
             print(f"{self.name} on {self.settings['data']['name']}: {listed}")
+
+    def suited_to(self, samples: Samples) -> Workflow:
+        kinds = {"diagnosed": "diagnosing.Diagnosing", "reach": "screening.Screening"}
+        kind = next((name for column, name in kinds.items() if column in samples.table), None)
+        return resolve_name(f"{__package__}.{kind}")(self.request) if kind else self
+
+    def counts(self) -> pd.Series:
+        return self.samples.table["label"].value_counts()
+
+    def classes_of(self, fold: Fold) -> Classes:
+        return fold.classes
 
     def masks(self) -> list[Path]:
         given = self.settings["features"]["masks"] == "given" and "mask" in self.samples.table
@@ -75,26 +91,43 @@ class Classification(Workflow):
             self._fitted(name, fold, folder)
 
     def run_fold(self, fold: Fold, number: int, folder: Path) -> dict[str, Any]:
+        fold.classes = self.folds[number].classes
+        classifier, validation, record = self.fit(fold, folder)
+        saving.save(classifier, folder / "model.pt")
+        write_table(validation, folder / "validation.csv")
+        if history := record.pop("history"):
+            write_table(pd.DataFrame(history).assign(fold=number), folder / "history.csv")
+        figures = point_figures(validation, fold.classes)
+        tested = self.tested(classifier, fold, folder) if self.test else {}
+        return tested | record | {"validation_score": figures["balanced_accuracy"], "validation": figures}
+
+    def fit(self, fold: Fold, folder: Path) -> tuple[Classifier, pd.DataFrame, dict[str, Any]]:
+        """Also gives its predictions on validation, and its `history`, `notes` and `threshold`."""
         fitted = {name: self._fitted(name, fold, folder) for name in self.members}
         members = [Member(own["inputs"], own["network"]) for own in fitted.values()]
         classifier, validation, notes = calibrate(members, [own["shifts_priors"] for own in fitted.values()], fold)
-        saving.save(classifier, folder / "model.pt")
-        write_table(validation, folder / "validation.csv")
-        if history := [{"model": name, **row} for name, own in fitted.items() for row in own["history"]]:
-            write_table(pd.DataFrame(history).assign(fold=number), folder / "history.csv")
-        figures, test = point_figures(validation, self.classes), fold.part("test")
-        tested = record_results(folder, classifier.score(test, explain=True), test, self.classes) if self.test else {}
-        return tested | {
-            "threshold": classifier.threshold,
-            "validation_score": figures["balanced_accuracy"],
-            "validation": figures,
-            "notes": [*(note for own in fitted.values() for note in own["notes"]), *notes],
-        }
+        return (
+            classifier,
+            validation,
+            {
+                "history": [{"model": name, **row} for name, own in fitted.items() for row in own["history"]],
+                "notes": [*(note for own in fitted.values() for note in own["notes"]), *notes],
+                "threshold": classifier.threshold,
+            },
+        )
+
+    def tested(self, classifier: Classifier, fold: Fold, folder: Path) -> dict[str, Any]:
+        test = fold.part("test")
+        return record_results(folder, classifier.score(test, explain=True), test, fold.classes)
 
     def pool(self, samples: Samples) -> dict[str, Any]:
-        predictions = pd.concat([read_predictions(at, self.classes) for at in self.folders.values()])
-        predictions = predictions.set_index("image").loc[samples.table["image"]].reset_index()
-        return record_results(self.folder, predictions, samples, self.classes)
+        return record_results(self.folder, self.pooled_predictions(samples), samples, self.classes)
+
+    def pooled_predictions(self, samples: Samples) -> pd.DataFrame:
+        tables = [read_predictions(at, self.classes) for at in self.folders.values()]
+        lacking = [dict.fromkeys({*self.classes.probability_columns} - {*table}, 0.0) for table in tables]
+        predictions = pd.concat([table.assign(**own) for table, own in zip(tables, lacking, strict=True)])
+        return predictions.set_index("image").loc[samples.table["image"]].reset_index()
 
     def complete(self, metrics: dict[str, Any], samples: Samples) -> None:
         if self.settings["report"]:
@@ -106,14 +139,14 @@ class Classification(Workflow):
     def summary(self, metrics: dict[str, Any]) -> str:
         return in_words(metrics, self.folder)
 
-    def _fitted(self, name: str, fold: Fold, folder: Path) -> dict[str, Any]:
+    def _fitted(self, name: str, fold: Fold, folder: Path, ending: str = "") -> dict[str, Any]:
         """A member is kept once fitted, so that a later stop or error does not cost it. Test cells never come here."""
-        kept, model, seed = fitted_file(folder, name), self.members[name], self.settings["seed"]
+        kept, model, seed = fitted_file(folder, name + ending), self.members[name], self.settings["seed"]
         if kept.exists():
             return saving.unpack(saving.read_checkpoint(kept))
         torch.manual_seed(seed)
         fit = self._fit_learner if issubclass(resolve_name(model["_target_"]), Learner) else self._fit_module
-        fitted = fit(name, model, fold, folder)
+        fitted = fit(name + ending, model, fold, folder)
         left_out = fold.part("train").table["image"][~fold.encoded("train", fitted["inputs"]).usable]
         note = f"{len(left_out)} training cells could not be measured, and were not learnt: {some_of(left_out)}."
         fitted |= {"notes": [note][: len(left_out)], "shifts_priors": "loss" in model}
@@ -126,7 +159,9 @@ class Classification(Workflow):
         learner, inputs, seed = build_model(model), fold.inputs(model["inputs"]), self.settings["seed"]
         train, validation = ((x, torch.tensor(y)) for x, y in (fold.examples(p, inputs) for p in _LEARNT))
         torch.manual_seed(seed)  # again, as a cache that was filled above may have drawn numbers
-        network = learner.solve(TrainingRows.of(train, validation, inputs.names, self.classes, seed))
+        rows = TrainingRows.of(train, validation, inputs.names, fold.classes, seed)
+        groups = fold.part("train").table["group"][fold.encoded("train", inputs).usable]
+        network = learner.solve(replace(rows, groups=pd.factorize(groups, sort=True)[0]))
         return {"inputs": inputs, "network": network.eval(), "history": []}
 
     def _fit_module(self, name: str, model: dict[str, Any], fold: Fold, folder: Path) -> dict[str, Any]:
@@ -135,7 +170,7 @@ class Classification(Workflow):
 
         seed, trainer = self.settings["seed"], self.trainer
         # A copy, or a backbone of the user's own would carry one fold's cells into the next.
-        module = build_model(copy.deepcopy(model), classes=self.classes, seed=seed)
+        module = build_model(copy.deepcopy(model), classes=fold.classes, seed=seed)
         cells = CellDataModule(fold, **module.loading | {"inputs": model["inputs"]})
         defaults = module.trainer_defaults(cells.examples("train")[0], trainer.get("max_epochs"))
         history = fit(module, [cells], folder, name, seed, defaults | trainer)

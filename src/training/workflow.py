@@ -4,17 +4,18 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from omegaconf import DictConfig
 
 from ..config import build, plain
-from ..data.data_sets import DataSet
 from ..data.folds import PARTS, Fold, divide
+from ..data.loading import load_samples
 from ..data.reading.tables import write_table
 from ..data.samples import Samples
 from ..errors import CytolabError
@@ -59,14 +60,25 @@ class Workflow(ABC):
         self.check_settings()
         if not self.following:
             run_folder.check_available(self.folder, self.recorded)
-        self.samples = self.load()
-        self.folds = divide(self.samples, self.settings, best_device(self.settings["trainer"]["accelerator"]))
-        self.check_data()
-        self.fingerprint = fingerprint(self.samples, self.settings, self.labelled, self.masks())
 
     @staticmethod
     def of(request: Request) -> Workflow:
-        return resolve_name(request.cfg.model.workflow)(request)
+        """With its data read and checked."""
+        workflow = resolve_name(request.cfg.model.workflow)(request)
+        samples = workflow.load()
+        workflow = workflow.suited_to(samples)
+        workflow.take(samples)
+        return workflow
+
+    def suited_to(self, samples: Samples) -> Workflow:
+        """Another workflow, if the data is of a kind that needs one."""
+        return self
+
+    def take(self, samples: Samples) -> None:
+        self.samples = samples
+        self.folds = divide(self.samples, self.settings, best_device(self.settings["trainer"]["accelerator"]))
+        self.check_data()
+        self.fingerprint = fingerprint(self.samples, self.settings, self.labelled, self.masks())
 
     @property
     def trainer(self) -> dict[str, Any]:
@@ -81,7 +93,7 @@ class Workflow(ABC):
             )
 
     def load(self) -> Samples:
-        return DataSet.of(self.settings["data"]).load(self.labelled, self.request.samples)
+        return load_samples(self.settings, self.labelled, self.request.samples)
 
     def check_data(self) -> None:
         """Before any training, so that bad input does not cost a run."""
@@ -150,7 +162,8 @@ class Workflow(ABC):
         self._finish(folder, metrics, fold.samples)
 
     def _pool(self) -> None:
-        samples = next(iter(self.folds.values())).samples.having(part="test")
+        first, tested = next(iter(self.folds.values())), [fold.part("test").table for fold in self.folds.values()]
+        samples = replace(first.samples, table=pd.concat(tested).sort_values("digest", ignore_index=True), values=None)
         record_split(self.folder, samples)
         each = {number: read_metrics(at) for number, at in self.folders.items()}
         metrics = (self.pool(samples) if self.test else {}) | {
@@ -158,6 +171,8 @@ class Workflow(ABC):
             "folds": {fold: {k: v for k, v in own.items() if isinstance(v, float)} for fold, own in each.items()},
             "notes": [note for own in each.values() for note in own["notes"]],
         }
+        if self.settings["fold"] == "labs":
+            metrics["labs"] = {table["lab"].mode()[0]: number for number, table in zip(each, tested, strict=True)}
         self._finish(self.folder, metrics, samples)
 
     def _finish(self, folder: Path, metrics: dict[str, Any], samples: Samples) -> None:

@@ -4,6 +4,7 @@ import logging
 import re
 import sys
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -111,6 +112,15 @@ def freeze(backbone: Any, stages: int) -> list[nn.Module]:
     for parameter in early(timm.models.group_parameters):  # a transformer's position table belongs to no layer
         parameter.requires_grad_(False)
     return early(timm.models.group_modules)
+
+
+def fold_batch_norms(backbone: nn.Module) -> None:
+    """In a ResNet each follows its convolution, which can do its work. The backbone must be in eval mode."""
+    for block in list(backbone.modules()) if type(backbone) is timm.models.ResNet else ():
+        for (first, convolution), (second, norm) in pairwise(list(block.named_children())):
+            if type(convolution) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                setattr(block, first, nn.utils.fuse_conv_bn_eval(convolution, norm))
+                setattr(block, second, nn.Identity())
 
 
 def name_of(backbone: object) -> str:

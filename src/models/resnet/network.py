@@ -1,5 +1,6 @@
 """A backbone with a head, from framed images to logits."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +28,7 @@ class ImageNetwork(Network):
 
     mean: Tensor
     std: Tensor
+    precision = torch.float32
 
     def __init__(
         self,
@@ -115,6 +117,26 @@ class ImageNetwork(Network):
     def embed(self, images: Tensor) -> Tensor:
         """The vector that the head reads, averaged over the views."""
         return self._over_views(self._vectors, images)
+
+    def look(self, inputs: Tensor, view: int = 0) -> tuple[Tensor, Tensor]:
+        images = _view(self.normalise(inputs), view).to(self.precision, memory_format=torch.channels_last)
+        vectors = self._vectors(images).float()
+        return self.head(vectors), vectors
+
+    def hastened(self, precision: torch.dtype) -> ImageNetwork:
+        if not self.from_timm:  # a user's module may hold constants that cannot be cast
+            return self
+        quick = copy.deepcopy(self).eval()
+        backbones.fold_batch_norms(quick.backbone)
+        quick.backbone.to(precision)
+        quick.precision = precision
+        return quick
+
+    def headless(self) -> ImageNetwork:
+        """A copy whose `forward` is this one's `embed`."""
+        body = copy.deepcopy(self)
+        body.head, body._settings = nn.Identity(), self._settings | {"n_classes": 0, "rules": None}
+        return body
 
     def evidence(self, images: Tensor, classes: Tensor) -> Tensor | None:
         """Grad-CAM: where each image speaks for its class, as N×size×size in [0, 1]. None if there is no map."""

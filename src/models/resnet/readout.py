@@ -40,7 +40,7 @@ def check_readout(readout: str, depth: float) -> None:
 
 
 def _pool(maps: Tensor) -> Tensor:
-    places = nn.functional.layer_norm(maps.flatten(2).transpose(1, 2), maps.shape[1:2])
+    places = nn.functional.layer_norm(maps.flatten(2).transpose(1, 2).float(), maps.shape[1:2])
     rows, columns = (((torch.arange(side, device=maps.device) + 0.5) / side - 0.5) ** 2 for side in maps.shape[2:])
     centre = (-(rows[:, None] + columns) / (2 * _CENTRE_SPREAD**2)).flatten().softmax(0)
     return torch.cat([places.mean(1), centre @ places], 1)

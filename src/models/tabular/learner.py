@@ -27,6 +27,8 @@ class TrainingRows:
     classes: Any
     """A list of labels, or a run's Classes."""
     seed: int
+    groups: np.ndarray | None = None
+    """The number of each training row's patient or slide, where that is known."""
 
     @classmethod
     def of(

@@ -139,6 +139,9 @@ class ScaledNetwork(Network):
         require_usable(rows, self.input_names)
         return torch.cat([self.of_scaled(self.scaler(chunk)) for chunk in rows.to(self.scaler.gain.dtype).split(1024)])
 
+    def look(self, inputs: Tensor, view: int = 0) -> tuple[Tensor, Tensor]:
+        return self(inputs), self.scaler(inputs)
+
     def predict(self, X: Any) -> np.ndarray:
         """Each row's label, for an array, a tensor or a DataFrame."""
         return np.array(self.classes)[self._outputs(X).argmax(1).numpy()]

@@ -14,14 +14,16 @@ from scipy.spatial import KDTree
 from ..cells.body import compact_cell
 from ..cells.nucleus import Nucleus
 from ..cells.rays import fill
-from ..cells.view import View, blur, depth_in, parts_of, resize
+from ..cells.view import View, blur, depth_in, optical_density, parts_of, resize
 from .blobs import SMALLEST_RADIUS, STAINED, Blob, border_of, split_touching, typical
 
 _LEAST_CHROMATIN = 0.3
 
 
-def blood_cells(rgb: np.ndarray, density: np.ndarray) -> list[tuple[Blob, np.ndarray]]:
-    """Each cell's nucleus and outline, given the field and its optical densities."""
+def blood_cells(rgb: np.ndarray, glass: tuple[int, ...]) -> list[tuple[Blob, np.ndarray]]:
+    """Each cell's nucleus and outline. Red cells and platelets are left out."""
+    density = optical_density(rgb, np.array(glass))
+    density[rgb.max(axis=2) < 8] = 0  # padding, or the dark surround of an eyepiece
     chromatin = _chromatin(density)
     if not (pieces := split_touching(chromatin)):
         return []

@@ -1,0 +1,1 @@
+"""Whole fields and slides, and the marks that people make on them."""

@@ -1,0 +1,89 @@
+"""One network of a classifier, and what it says of a batch of cells."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..data.inputs import Encoded, Inputs
+from ..hardware import fastest_type
+from ..models.batching import run_in_batches
+from ..models.familiarity import Familiarity
+from ..models.network import Network
+from ..storage import Saveable
+
+
+class Member(Saveable):
+    """A network and its input. `weight` is its say in the vote, and `shift` is added for the call."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        network: Network,
+        weight: float = 1.0,
+        shift: list[float] | None = None,
+        familiarity: Familiarity | None = None,
+    ) -> None:
+        self.inputs, self.network, self.weight, self.shift = inputs, network, weight, shift
+        self.familiarity = familiarity
+        self._hastened: dict[torch.device, Network] = {}
+
+    @property
+    def settings(self) -> dict[str, Any]:  # type: ignore[override]
+        return {name: getattr(self, name) for name in ("inputs", "network", "weight", "shift", "familiarity")}
+
+    def vote(self, logits: Tensor) -> Tensor:
+        return (logits * self.weight + torch.tensor(self.shift or 0.0)).log_softmax(1)
+
+    def hastened(self, device: torch.device) -> Network:
+        if device not in self._hastened:
+            self._hastened[device] = self.network.hastened(fastest_type(device))
+        return self._hastened[device]
+
+    def answers(
+        self, encoded: Encoded, views: Iterable[int], device: torch.device, among: Tensor | None = None, *, quick: bool
+    ) -> Tensor:
+        """See `Answering`, for the cells flagged in `among`. NaN for those that it cannot score."""
+        module = Answering(self.hastened(device) if quick else self.network, self.familiarity, views)
+        return on_usable(module, encoded, device, among)
+
+    def vectors(self, encoded: Encoded, device: torch.device, among: Tensor | None = None) -> Tensor:
+        return on_usable(Calling(self.hastened(device), lambda own, x: own.look(x)[1]), encoded, device, among)
+
+
+class Answering(nn.Module):
+    """Columns: the logits, averaged over `views`; the logarithms of the strangeness and of the attention, or 0."""
+
+    def __init__(self, network: Any, familiarity: Familiarity | None, views: Iterable[int]) -> None:
+        super().__init__()
+        self.network, self.familiarity, self.views = network, familiarity, list(views)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        logits, vectors = zip(*(self.network.look(inputs, view) for view in self.views), strict=True)
+        nothing = torch.zeros_like(logits[0][:, 0])
+        strangeness = self.familiarity(vectors[0]) if self.familiarity and not self.views[0] else nothing
+        attention = self.network.attention(inputs) if hasattr(self.network, "attention") else nothing
+        return torch.cat([torch.stack(logits).mean(0), strangeness[:, None], attention[:, None]], 1)
+
+
+class Calling(nn.Module):
+    """Another method of a network, as a module."""
+
+    def __init__(self, network: Any, method: Any) -> None:
+        super().__init__()
+        self.network, self.method = network, method
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.method(self.network, inputs)
+
+
+def on_usable(module: nn.Module, encoded: Encoded, device: torch.device, among: Tensor | None = None) -> Tensor:
+    """A row for each wanted cell: NaN if it has no inputs, and just one column if none has."""
+    wanted = np.ones(len(encoded.problems), bool) if among is None else among.numpy()
+    rows = np.flatnonzero(wanted[encoded.usable])
+    found = run_in_batches(module, encoded.values, device, rows) if len(rows) else np.empty((0, 1), np.float32)
+    values = np.full((wanted.sum(), found.shape[1]), np.nan, np.float32)
+    values[encoded.usable[wanted]] = found
+    return torch.from_numpy(values)

@@ -1,0 +1,88 @@
+"""How far a vector lies from those of training: the Mahalanobis distance to the nearest class."""
+
+import torch
+from torch import Tensor, nn
+
+from ..storage import Saveable
+
+_MOST_DIRECTIONS = 128
+_ROWS_A_DIRECTION = 4
+_HOME_CELLS, _HOME_SHARE, _SHRINKAGE = 1.0, 0.5, 0.5
+
+
+class Familiarity(nn.Module, Saveable):
+    """A Gaussian for each class, with one covariance: `variances` along the `directions`, and `rest` across them.
+
+    Vectors are first multiplied by `gain`, so that every column counts alike.
+    """
+
+    gain: Tensor
+    means: Tensor
+    directions: Tensor
+    variances: Tensor
+
+    def __init__(self, gain: Tensor, means: Tensor, directions: Tensor, variances: Tensor, rest: float) -> None:
+        super().__init__()
+        tensors = {"gain": gain, "means": means, "directions": directions, "variances": variances}
+        self.settings, self.rest = tensors | {"rest": rest}, rest
+        for name, tensor in tensors.items():
+            self.register_buffer(name, tensor, persistent=False)
+
+    @classmethod
+    def of(cls, vectors: Tensor, labels: Tensor, n_classes: int) -> Familiarity:
+        """A class with no vector gets the mean of all."""
+        spread = vectors.std(0, correction=0)
+        gain = 1 / (spread + 0.1 * spread.mean() + 1e-6)
+        vectors = vectors * gain
+        means = torch.stack(
+            [(vectors[own] if (own := labels == k).any() else vectors).mean(0) for k in range(n_classes)]
+        )
+        kept = min(_MOST_DIRECTIONS, max(1, len(vectors) // _ROWS_A_DIRECTION))
+        return cls._fitted(gain, means, (vectors - means[labels]) / len(vectors) ** 0.5, kept, 0)
+
+    def moved(self, vectors: Tensor, labels: Tensor, origins: list[int]) -> Familiarity:
+        """For a few labelled vectors of another laboratory. `origins` is each class's place here, or −1 if it is new.
+
+        The old means, all shifted as the new cells are, count for a cell each. The covariance is half the old one.
+        """
+        vectors, is_old = vectors * self.gain, torch.tensor(origins) >= 0
+        members = (labels == torch.arange(len(origins))[:, None]).float()
+        counts, old = members.sum(1, keepdim=True), self.means[origins]
+        own = members @ vectors / counts.clamp(min=1)
+        both = is_old & (counts[:, 0] > 0)
+        shift = (own - old)[both].mean(0) if both.any() else vectors.mean(0) - self.means.mean(0)
+        expected = torch.where(is_old[:, None], old + shift, torch.where(counts > 0, own, vectors.mean(0)))
+        means = (counts * own + _HOME_CELLS * expected) / (counts + _HOME_CELLS)
+        new = (vectors - means[labels]) * ((1 - _HOME_SHARE) / len(vectors)) ** 0.5
+        deviations = torch.cat([new, (self.directions * (_HOME_SHARE * self.variances).sqrt()).T])
+        floor = _SHRINKAGE * float(deviations.square().sum()) / vectors.shape[1]
+        return self._fitted(self.gain, means, deviations, 2 * _MOST_DIRECTIONS, _HOME_SHARE * self.rest + floor)
+
+    def discriminant(self) -> tuple[Tensor, Tensor]:
+        """The weights and constants of logits that rank the classes as the distances do. The means get leads of about 4."""
+        centre, shrunk = self.means.mean(0), self._shrunk()
+        weights = (self.means - centre) - (self.means - centre) @ shrunk @ shrunk.T
+        weights *= 4 / ((self.means - centre) * weights).sum(1).mean().clamp(min=1e-12)
+        return weights * self.gain, -((self.means + centre) * weights).sum(1) / 2
+
+    @classmethod
+    def _fitted(cls, gain: Tensor, means: Tensor, deviations: Tensor, kept: int, extra: float) -> Familiarity:
+        """The covariance is deviationsᵀ·deviations in its `kept` largest directions, plus `extra` in every one."""
+        _, lengths, directions = torch.linalg.svd(deviations, full_matrices=False)
+        variances, width = lengths.square(), deviations.shape[1]
+        rest = float(variances[kept:].sum() / max(1, width - kept) + 0.01 * variances.sum() / width) + extra + 1e-6
+        return cls(gain, means, directions[:kept].T.contiguous(), variances[:kept].clone(), rest)
+
+    def distances(self, vectors: Tensor) -> Tensor:
+        """N×K, squared."""
+        vectors, shrunk = vectors * self.gain, self._shrunk()
+        whole = (vectors[:, None] - self.means).square().sum(2)
+        explained = ((vectors @ shrunk)[:, None] - self.means @ shrunk).square().sum(2)
+        return (whole - explained).clamp(min=1e-6) / self.rest
+
+    def _shrunk(self) -> Tensor:
+        return self.directions * (self.variances / (self.variances + self.rest)).sqrt()
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        """The logarithm of the distance."""
+        return self.distances(vectors).amin(1).log() / 2

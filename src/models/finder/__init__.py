@@ -1,0 +1,1 @@
+"""A network that finds the cells of a field."""

@@ -1,0 +1,1 @@
+"""A finished run on other cells: scoring it there, and adapting it."""
