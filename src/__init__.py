@@ -1,5 +1,6 @@
 """Train, test and use cell classifiers for cytology."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,10 @@ from .errors import CytolabError
 if TYPE_CHECKING:
     from .api import adapt, train
     from .inference.classifier import load
+
+# OpenMP's threads spin while they wait for each other, which beside other jobs starves the very one that they wait for.
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+os.environ.setdefault("KMP_BLOCKTIME", "0")
 
 __all__ = ["CytolabError", "adapt", "load", "train"]
 _HOMES = {"adapt": ".api", "load": ".inference.classifier", "train": ".api"}

@@ -18,14 +18,14 @@ def usable_cores() -> int:
 
 
 def parallel_map[Item, Result](
-    work: Callable[[Item], Result], items: Sequence[Item], *, chunk: int
+    work: Callable[[Item], Result], items: Sequence[Item], *, chunk: int, most: int | None = None
 ) -> Iterator[Result]:
     """`map` in forked workers, each on one thread. `chunk` items should take about a tenth of a second.
 
     Workers inherit `work`, so it may be a closure, and they skip the seconds that joblib's take to import torch.
     It must not use a GPU.
     """
-    workers = min(usable_cores(), len(items) // chunk)
+    workers = min(most or usable_cores(), len(items) // chunk)
     # A fork beside working threads could inherit a lock that one of them holds.
     if workers < 2 or multiprocessing.current_process().daemon or threading.current_thread() != threading.main_thread():
         yield from map(work, items)
@@ -59,6 +59,7 @@ def _start_worker(work: Callable[[Any], Any]) -> None:
     global _work
     _work = work
     leave_signals_to_parent()
+    os.environ["OMP_NUM_THREADS"] = "1"
     threadpool_limits(1)  # an OpenMP pool does not survive a fork
 
 

@@ -7,7 +7,7 @@ import sys
 import traceback
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -22,8 +22,16 @@ from ..hardware import is_distributed
 from ..outputs import MARKER, locked
 from ..storage import write_text
 from ..training.fingerprint import DataChanged
+from ..training.jobs import is_slow, run_jobs
 from ..training.run_folder import AlreadyFinished, is_occupied, new_name
 from ..training.workflow import Request
+
+
+class Job(NamedTuple):
+    number: int
+    record: dict[str, Any]
+    cfg: DictConfig
+    folder: Path
 
 
 def run(verb: str, words: list[str]) -> None:
@@ -47,11 +55,18 @@ def run(verb: str, words: list[str]) -> None:
     folder = Path(named[-1]).expanduser().absolute() if named else new_name("sweep").absolute()
     placing = [quoted(f"output={folder}"), "hydra.sweep.dir=${output}", f"hydra.sweep.subdir={JOBS}"]
     with locked(folder / ".lock", folder), explained(verb, words):
-        _claim(folder, sorted(own for own in overrides if not own.startswith(("cluster", "hydra", "search.trials"))))
+        _claim(
+            folder,
+            sorted(own for own in overrides if not own.startswith(("cluster", "hydra", "search.trials", "jobs="))),
+        )
         print(f"Sweep folder: {folder}", flush=True)
         # Hydra's multirun reads the command line itself, and passes errors on only under this variable.
         sys.argv[1:], os.environ["HYDRA_FULL_ERROR"] = ["-m", *overrides, *placing], "1"
-        hydra.main("pkg://cytolab.conf", verb)(lambda cfg: _run_job(swept, cfg))()
+        waiting: list[Job] = []  # Hydra's own launcher would run them in turn, so it only lists them
+        hydra.main("pkg://cytolab.conf", verb)(lambda cfg: _launch(swept, cfg, waiting))()
+        if waiting:
+            slowest = max((plain(job.cfg) for job in waiting), key=is_slow)
+            list(run_jobs(_run_job, waiting, slowest))
         rank(folder)
 
 
@@ -75,7 +90,7 @@ def _claim(folder: Path, overrides: list[str]) -> None:
     write_text(record, json.dumps(overrides))
 
 
-def _run_job(swept: list[str], cfg: DictConfig) -> None:
+def _launch(swept: list[str], cfg: DictConfig, waiting: list[Job]) -> None:
     number, folder = HydraConfig.get().job.num, Path(cfg.output)
     values = dict(word.lstrip("+").split("=", 1) for word in HydraConfig.get().overrides.task if "=" in word)
     varied = {key.replace("/", "."): values[key].strip("'") for key in swept}
@@ -86,6 +101,14 @@ def _run_job(swept: list[str], cfg: DictConfig) -> None:
     with open_dict(own):
         own.output = str(folder / record["run"])
         own.pop("cluster", None)  # where a job runs does not change what it is
+    if HydraConfig.get().launcher._target_.endswith(".BasicLauncher"):
+        waiting.append(Job(number, record, own, folder))
+    else:
+        _run_job(Job(number, record, own, folder))
+
+
+def _run_job(job: Job) -> None:
+    number, record, own, folder = job
     print(f"\nJob {record['run']}", flush=True)
     try:
         _refuse_distributed(own)

@@ -91,12 +91,15 @@ class Classes:
 
 class UnknownClasses(CytolabError):
     def __init__(self, names: list[str], known: Sequence[str]) -> None:
-        self.names = names
+        self.names, self.known = names, known
         what = f"the class '{names[0]}' is not one" if len(names) == 1 else f"the classes {some_of(names, 21)} are none"
         super().__init__(
             f"{what} of {some_of(known, 21)}; name the class that is meant with 'data.merge={{{names[0]}:CLASS}}', "
             f"drop with 'data.drop=[{','.join(names)}]', or use data=folder for classes of your own"
         )
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return UnknownClasses, (self.names, self.known)
 
 
 @dataclass(frozen=True)

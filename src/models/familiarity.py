@@ -59,7 +59,7 @@ class Familiarity(nn.Module, Saveable):
         return self._fitted(self.gain, means, deviations, 2 * _MOST_DIRECTIONS, _HOME_SHARE * self.rest + floor)
 
     def discriminant(self) -> tuple[Tensor, Tensor]:
-        """The weights and constants of logits that rank the classes as the distances do. The means get leads of about 4."""
+        """The weights and constants of logits that rank classes as the distances do, scaled to leads of about 4."""
         centre, shrunk = self.means.mean(0), self._shrunk()
         weights = (self.means - centre) - (self.means - centre) @ shrunk @ shrunk.T
         weights *= 4 / ((self.means - centre) * weights).sum(1).mean().clamp(min=1e-12)

@@ -1,10 +1,13 @@
-"""The callbacks that every fit has."""
+"""The callbacks of a fit."""
 
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
+
+from .run_folder import Hopeless
 
 _SECONDS_BETWEEN_LINES = 5
 
@@ -45,3 +48,14 @@ class History(Callback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.rows = state_dict["rows"]
+
+
+class GiveUp(Callback):
+    """Ends a search's trial whose accuracy on validation is below the bar for its epoch."""
+
+    def __init__(self, bars: Mapping[int, float]) -> None:
+        self.bars = bars
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.callback_metrics.get("val_accuracy", 1.0) < self.bars.get(trainer.current_epoch + 1, 0.0):
+            raise Hopeless(f"given up after epoch {trainer.current_epoch + 1}")

@@ -166,6 +166,7 @@ class Classification(Workflow):
 
     def _fit_module(self, name: str, model: dict[str, Any], fold: Fold, folder: Path) -> dict[str, Any]:
         from ..data.module import CellDataModule
+        from .callbacks import GiveUp
         from .fitting import fit
 
         seed, trainer = self.settings["seed"], self.trainer
@@ -173,6 +174,9 @@ class Classification(Workflow):
         module = build_model(copy.deepcopy(model), classes=fold.classes, seed=seed)
         cells = CellDataModule(fold, **module.loading | {"inputs": model["inputs"]})
         defaults = module.trainer_defaults(cells.examples("train")[0], trainer.get("max_epochs"))
+        if self.request.hopeless:
+            own = trainer.get("callbacks", [])
+            trainer["callbacks"] = [*(own if isinstance(own, list) else [own]), GiveUp(self.request.hopeless)]
         history = fit(module, [cells], folder, name, seed, defaults | trainer)
         return {"inputs": module.inputs, "network": module.network, "history": history}
 

@@ -1,6 +1,7 @@
 """Lightning's trainer, set up once for every model."""
 
 import logging
+import multiprocessing
 import signal
 import sys
 import warnings
@@ -32,7 +33,7 @@ def fit(
 
     Gives the figures of each epoch.
     """
-    checkpoint, history = progress_file(folder, name), History(prints=not sys.stdout.isatty())
+    checkpoint, history = progress_file(folder, name), History(prints=not _has_terminal())
     saving = [KeepProgress(checkpoint)] if arguments.get("enable_checkpointing", True) else []
     for package in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(package).setLevel(logging.ERROR)
@@ -67,7 +68,7 @@ def _trainer(folder: Path, name: str, given: dict[str, Any], callbacks: list[Any
         "devices": 1,
         "logger": TensorBoardLogger(folder, "tensorboard", name, default_hp_metric=False),
         "default_root_dir": folder,
-        "enable_progress_bar": sys.stdout.isatty(),
+        "enable_progress_bar": _has_terminal(),
         "enable_model_summary": False,
         "num_sanity_val_steps": 0,
         "use_distributed_sampler": False,
@@ -81,6 +82,11 @@ def _trainer(folder: Path, name: str, given: dict[str, Any], callbacks: list[Any
         return Trainer(**arguments)
     except (MisconfigurationException, TypeError, ValueError) as error:
         raise _refusal(error) from None
+
+
+def _has_terminal() -> bool:
+    """Jobs that run side by side would draw their bars over each other."""
+    return sys.stdout.isatty() and multiprocessing.parent_process() is None
 
 
 def _refusal(error: Exception) -> CytolabError:

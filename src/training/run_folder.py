@@ -21,11 +21,15 @@ _RECORDS += ["tensorboard/*/events.out.tfevents.*", "tensorboard/*/hparams.yaml"
 _WITHIN = ["", "fold[0-9]*/", "best/", "trials/[0-9]*/"]
 _FINISHED = "{} holds a finished run, which is never overwritten; set output to a new folder"
 # A stopped run may go on elsewhere, or with another display.
-_FREE_SETTINGS = ("output", "workers", "enable_progress_bar", "trials")
+_FREE_SETTINGS = ("output", "workers", "enable_progress_bar", "trials", "jobs", "shared_search")
 
 
 class AlreadyFinished(CytolabError):
     """The folder holds this very run, finished."""
+
+
+class Hopeless(Exception):
+    """A search's trial was given up."""
 
 
 def new_name(*words: str) -> Path:
@@ -44,6 +48,10 @@ def fitted_file(folder: Path, model: str) -> Path:
 def finish(folder: Path, metrics: dict[str, Any]) -> None:
     """`metrics.json` is written last, and marks the run as finished. Sweeps rank by its `validation_score`."""
     write_text(folder / "metrics.json", json.dumps(metrics, indent=1, ensure_ascii=False) + "\n")
+    drop_checkpoints(folder)
+
+
+def drop_checkpoints(folder: Path) -> None:
     _remove(folder, [file for pattern in _CHECKPOINT_FILES for file in folder.glob(pattern)])
 
 

@@ -21,9 +21,10 @@ from ..data.samples import Samples
 from ..errors import CytolabError
 from ..evaluation.results import SPLIT_COLUMNS
 from ..hardware import best_device, is_distributed, is_follower
-from ..outputs import is_finished, read_metrics, write_settings
+from ..outputs import is_finished, locked, read_metrics, write_settings
 from . import run_folder
 from .fingerprint import fingerprint
+from .jobs import run_jobs
 
 _SHARED_OUTPUT = "CYTOLAB_LEADER_OUTPUT"
 
@@ -39,6 +40,8 @@ class Request:
     """Cells in memory, in place of `data.root`."""
     parents: Sequence[Path] = ()
     """The folders of the sweep and the search that it belongs to, whose runs must all read the same data."""
+    hopeless: Mapping[int, float] = field(default_factory=dict)
+    """For a search's trial: by epoch, the accuracy on validation below which it is given up."""
 
 
 class Workflow(ABC):
@@ -139,17 +142,21 @@ class Workflow(ABC):
         notes = next(iter(self.folds.values())).samples.notes
         with self.claim():
             print("".join(f"Note: {note}\n" for note in notes) + f"Run folder: {self.folder}", flush=True)
-            for number, at in self.folders.items():
-                if not is_finished(at):
-                    self._run_fold(number, at)
+            remaining = [number for number, at in self.folders.items() if not is_finished(at)]
+            # The user's own objects, such as callbacks, must see every fold.
+            list(run_jobs(self._run_fold, remaining, self.settings | ({"jobs": 1} if self.request.objects else {})))
             if len(self.folds) > 1:
                 self._pool()
         metrics = read_metrics(self.folder)
         print("".join(f"Note: {note}\n" for note in metrics["notes"] if note not in notes) + self.summary(metrics))
         return self.folder
 
-    def _run_fold(self, number: int, folder: Path) -> None:
-        fold = self.folds[number]
+    def _run_fold(self, number: int) -> None:
+        fold, folder = self.folds[number], self.folders[number]
+        with locked(folder / ".fold.lock", folder):  # a stopped job's workers may still be saving
+            self._train_fold(fold, number, folder)
+
+    def _train_fold(self, fold: Fold, number: int, folder: Path) -> None:
         record_split(folder, fold.samples)
         counts = fold.samples.table["part"].value_counts()
         print(

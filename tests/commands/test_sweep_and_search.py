@@ -1,10 +1,13 @@
 import json
+import subprocess
+import sys
 
 import optuna
 import pandas as pd
 import pytest
 
 from cytolab import CytolabError
+from cytolab.training import search
 from cytolab.training.workflow import Workflow
 
 
@@ -65,3 +68,42 @@ def test_a_search_over_all_folds_or_of_another_model_is_refused(cytolab, table, 
         cytolab("train", *table, "model=anfis", "search=anfis", "fold=all", f"output={tmp_path}")
     with pytest.raises(CytolabError, match="model=svm lacks"):
         cytolab("train", *table, "model=svm", "search=anfis", f"output={tmp_path}")
+
+
+def test_folds_sweeps_and_searches_give_side_by_side_what_they_give_in_turn(cytolab, table, tiny, tmp_path):
+    commands = {
+        "folds": [*table, "model=knn", "fold=all"],
+        "networks": [*tiny, "trainer.max_epochs=1", "fold=all"],
+        "sweep": [*table, "-m", "model=knn,svm,least_squares"],
+        "search": [*table, "model=anfis", "search=anfis", "search.trials=11", "model.epochs=2"],
+    }
+    for name, words in commands.items():
+        tables = []
+        for jobs in (1, 2):
+            cytolab("train", *words, f"jobs={jobs}", f"output={tmp_path / name / str(jobs)}")
+            files = sorted((tmp_path / name / str(jobs)).rglob("*[ns].csv"))
+            tables.append([file.read_bytes() for file in files])
+        assert tables[0] == tables[1] and len(tables[0]) > 3
+
+
+def test_the_commands_of_a_shared_search_try_each_trial_once(table, tmp_path):
+    words = [*table, "model=anfis", "search=anfis", "search.trials=9", "model.epochs=2", "shared_search=true"]
+    command = [sys.executable, "-m", "cytolab", "train", *words, f"output={tmp_path}"]
+    tasks = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(2)]
+    printed = "".join(task.communicate()[0] for task in tasks)
+    assert [task.returncode for task in tasks] == [0, 0] and printed.count("wins") == 1
+    assert sorted(pd.read_csv(tmp_path / "trials.csv")["number"]) == list(range(9)) and metrics_of(tmp_path)["winner"]
+
+
+def test_a_hopeless_trial_is_given_up(cytolab, tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("cytolab.training.search._RANDOM_TRIALS", 3)
+    words = ["train", *tiny, "search=resnet", "trainer.max_epochs=6", "model.lr=0.01", f"output={tmp_path}"]
+    run_trial = search._run_trial
+
+    def with_rates(request):
+        request.cfg.model.lr = 1e-9 if request.cfg.output.endswith("4") else 0.02
+        return run_trial(request)
+
+    monkeypatch.setattr(search, "_run_trial", with_rates)
+    cytolab(*words, "search.trials=5")
+    assert pd.read_csv(tmp_path / "trials.csv").sort_values("number")["state"].tolist() == ["COMPLETE"] * 4 + ["PRUNED"]

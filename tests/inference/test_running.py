@@ -1,9 +1,11 @@
 import threading
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
+from cytolab import load
 from cytolab.errors import CytolabError
 from cytolab.hardware import best_device
 from cytolab.models.batching import run_in_batches
@@ -62,3 +64,29 @@ def test_the_accelerator_is_the_one_asked_for_or_an_error(present, monkeypatch):
                 best_device(asked)
     with pytest.raises(CytolabError, match="auto, cpu, gpu, cuda, mps"):
         best_device("tpu")
+
+
+def test_quick_answers_give_the_exact_calls_in_fewer_looks_whatever_the_batch(resnet_run, cells, monkeypatch):
+    model, images, looks = load(resnet_run), sorted(cells.glob("*/*[0-9].png")), []
+    look = ImageNetwork.look
+    monkeypatch.setattr(
+        ImageNetwork, "look", lambda own, batch, view=0: looks.append(len(batch)) or look(own, batch, view)
+    )
+    quick = model.predict(images)
+    assert len(images) <= sum(looks) < 3 * len(images)
+    alone = pd.concat(
+        [model.predict(images[start : start + 5]) for start in range(0, len(images), 5)], ignore_index=True
+    )
+    pd.testing.assert_frame_equal(alone, quick, atol=1e-5)
+    model.exact = True
+    exact = model.predict(images)
+    assert (exact[["predicted", "flagged"]] == quick[["predicted", "flagged"]]).all(axis=1).mean() > 0.98
+
+
+def test_folded_batch_norms_change_no_answer():
+    torch.manual_seed(0)
+    network, images = ImageNetwork("resnet18", 0, 32), torch.randint(256, (4, 32, 32, 3), dtype=torch.uint8)
+    network.train()(images)
+    quick = network.eval().hastened(torch.float32)
+    assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in quick.modules())
+    torch.testing.assert_close(quick.look(images)[1], network(images), atol=1e-4, rtol=1e-4)
