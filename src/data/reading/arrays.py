@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from ...errors import CytolabError
 from ..samples import Samples
-from .images import InMemory, pixels_of, to_rgb8
+from .images import InMemory, pixels_of
 from .labels import COLUMN_NAMES
 from .tables import column_key
 
@@ -41,7 +41,7 @@ def _source(image: Any, place: int) -> Path | InMemory:
     if isinstance(image, str | os.PathLike):
         return Path(image).expanduser()
     if isinstance(image, Image.Image):
-        return InMemory(str(place), to_rgb8(pixels_of(ImageOps.exif_transpose(image))))
+        return InMemory(str(place), pixels_of(ImageOps.exif_transpose(image)))
     if hasattr(image, "detach"):
         image = (image.float() if image.is_floating_point() else image).numpy(force=True)
     if not (isinstance(image, np.ndarray) and _is_one_image(image) and image.size and image.dtype.kind in "uif"):
@@ -51,7 +51,5 @@ def _source(image: Any, place: int) -> Path | InMemory:
         image = np.moveaxis(image, 0, 2)
     if not 0 <= image.min() <= image.max() < np.inf:
         raise CytolabError(f"image {place} has negative or missing values; give its pixels as they were, unnormalised")
-    if image.dtype.kind == "f" and image.max() < 1.5:  # resampling overshoots 1 a little
-        image = image.clip(max=1)
-    pixels = to_rgb8(image[..., 0] if image.shape[2:] == (1,) else image)
-    return InMemory(str(place), pixels_of(Image.fromarray(pixels)) if pixels.shape[2] == 4 else pixels)
+    overshot = image.dtype.kind == "f" and image.max() < 1.5  # resampling overshoots 1 a little
+    return InMemory(str(place), image.clip(max=1) if overshot else image)

@@ -12,7 +12,7 @@ BACKGROUND, CYTOPLASM, NUCLEUS = 0, 1, 2
 
 def read_cell_mask(path: Path | str, shape: tuple[int, ...]) -> np.ndarray:
     """BACKGROUND, CYTOPLASM and NUCLEUS for an image of `shape`, from Herlev's colours, 0/1/2 or 0/128/255."""
-    pixels = read_pixels(path)
+    pixels = read_pixels(path, labels=True)
     if pixels.shape[:2] != shape[:2]:
         raise CytolabError(
             f"{path} is {pixels.shape[1]}×{pixels.shape[0]} and its image {shape[1]}×{shape[0]}; save both at one size"
