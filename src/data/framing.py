@@ -50,9 +50,9 @@ class Frame:
             "zoom": self.zoom,
             "padding": PADDING,
             "steps": [
-                "read as upright 8-bit RGB; longer = max(width, height)",
+                "read as upright 8-bit sRGB; longer = max(width, height)",
                 "scale = zoom * size / sqrt(longer * max(longer, reference))",
-                "resize to w, h = round(width * scale), round(height * scale) with Pillow's BILINEAR",
+                "resize to w, h = max(1, round(width * scale)), max(1, round(height * scale)) with Pillow's BILINEAR",
                 "paste at ((size - w) // 2, (size - h) // 2) on a size x size square of the padding colour",
                 "stack as uint8 [batch, size, size, 3]",
             ],
