@@ -6,6 +6,7 @@ import pandas as pd
 from omegaconf import DictConfig
 
 from ..data.data_sets import DataSet
+from ..data.reading.checking import settle_depth
 from ..data.reading.labels import labels_file_in
 from ..data.reading.sources import match_masks, open_images, open_root
 from ..data.reading.tables import write_table
@@ -26,10 +27,10 @@ def run(cfg: DictConfig) -> None:
 
 
 def _measure(cfg: DictConfig, output: Path) -> None:
-    measurer = _measurer_of_run(cfg) if cfg.run else _measurer(cfg)
+    measurer, depth = _measurer_of_run(cfg) if cfg.run else (_measurer(cfg), None)
     if isinstance(measurer.segmenter, TrainedOutliner):
         measurer.segmenter.to(best_device(cfg.accelerator))
-    samples = _cells(cfg)
+    samples = settle_depth(_cells(cfg), depth)
     if measurer.masks == "given" and cfg.masks:
         samples = samples.having(mask=_masks_in(cfg.masks, samples.table))
     cells = samples.table
@@ -60,16 +61,16 @@ def _measurer(cfg: DictConfig) -> Measurer:
     return Measurer(cfg.set or "herlev20", "given" if cfg.masks else "auto", segmenter, cfg.pixel_size)
 
 
-def _measurer_of_run(cfg: DictConfig) -> Measurer:
+def _measurer_of_run(cfg: DictConfig) -> tuple[Measurer, int | None]:
     from ..inference.classifier import load
 
-    measurer = next(iter(load(cfg.run).measurers), None)
+    measurer = next(iter((classifier := load(cfg.run)).measurers), None)
     if measurer is None:
         raise CytolabError(f"the model in {cfg.run} does not measure images; leave run out")
     unwanted = [key for key in ("set", "segmenter", "pixel_size") if cfg[key]] + ["stain"] * (cfg.stain != "auto")
     if unwanted := unwanted + ["masks"] * (bool(cfg.masks) and measurer.masks == "auto"):
         raise CytolabError(f"{cfg.run} decides how cells are outlined and measured; leave out {some_of(unwanted)}")
-    return measurer
+    return measurer, classifier.depth
 
 
 def _cells(cfg: DictConfig) -> Samples:

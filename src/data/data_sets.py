@@ -43,6 +43,8 @@ class DataSet:
     use_folds: bool = _FOLDER["use_folds"]
     skip_broken: bool = _FOLDER["skip_broken"]
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
+    depth: int | None = None
+    """The bit depth that a trained model keeps."""
 
     @staticmethod
     def of(data: Mapping[str, Any]) -> DataSet:
@@ -72,7 +74,7 @@ class DataSet:
         else:
             samples = samples.having(label="cell")
         if samples.values is None:
-            samples = check_images(samples, self.skip_broken)
+            samples = check_images(samples, self.skip_broken, depth=self.depth)
         unwanted = ["group"] * (not self.use_groups) + ["fold", "part"] * (not self.use_folds)
         samples = replace(samples, table=samples.table.drop(columns=unwanted, errors="ignore"))
         return samples.take(samples.table["digest"].argsort(kind="stable"))

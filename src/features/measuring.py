@@ -24,7 +24,7 @@ from .cache import Row, RowCache
 from .regions import Unmeasurable
 
 _SAVE_EVERY = 2000  # cells, so that a job that is killed keeps most of its work
-_CODE = ("features/*.py", "segmentation/cells/*.py", "models/fcm/*.py", "models/unet/*.py", "data/reading/*.py")
+_CODE = ("features/*.py", "segmentation/cells/*.py", "models/fcm/*.py", "models/unet/*.py", "data/reading/**/*.py")
 
 
 class Measurer(Saveable):
@@ -129,9 +129,9 @@ class Measurer(Saveable):
 
 def _content_key(cell: tuple[Any, Path | None]) -> str:
     if isinstance(cell[0], InMemory):
-        return pixel_digest(cell[0].pixels)
+        return pixel_digest(read_rgb(cell[0]))
     try:
-        return digest_files(Path(path) for path in cell if path is not None)
+        return digest_files(Path(path) for path in cell if path is not None) + str(getattr(cell[0], "depth", ""))
     except OSError:
         return ""
 

@@ -18,6 +18,7 @@ from ..data.data_sets import samples_of_table, table_in
 from ..data.inputs import Columns, Encoded, Inputs
 from ..data.reading.arrays import samples_of_images
 from ..data.reading.checking import check_images
+from ..data.reading.images import FORMAT_1
 from ..data.reading.labels import read_described
 from ..data.reading.sources import open_images, open_root
 from ..data.samples import Samples
@@ -90,6 +91,11 @@ class Classifier(saving.Saveable):
         return inputs.names if isinstance(inputs, Columns) else None
 
     @property
+    def depth(self) -> int | None:
+        """The bits that the training images used, if they were deep and declared none."""
+        return (self.crops or {}).get("depth")
+
+    @property
     def inputs(self) -> list[Inputs]:
         """Each once, however many members share it."""
         return list(dict.fromkeys(member.inputs for member in self.members))
@@ -124,7 +130,7 @@ class Classifier(saving.Saveable):
         if self.columns is None:
             if not isinstance(source, Samples):
                 source = Samples.of_files(*open_images(source)) if is_path else samples_of_images(source)
-            return check_images(source, skip_broken, "skip_broken")
+            return check_images(source, skip_broken, "skip_broken", self.depth)
         if is_path:
             table = read_described(table_in(open_root(source), "input"), expected=self.columns)
         else:
@@ -244,7 +250,7 @@ def load(run: Path | str) -> Classifier:
         raise CytolabError(f"{run} holds no classifier; use a segmenter's run with `cytolab segment run=...`")
     if first.crops and "stain" not in first.crops:  # format 1 kept these in the run's settings alone
         features = read_settings(files[0].parent).get("features", {})
-        first.crops |= {
+        first.crops |= {"depth": FORMAT_1} | {
             key: features[key] for key in ("stain", "pixel_size") if features.get(key) not in (None, "auto")
         }
     return first if len(models) == 1 else _averaged(models)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +11,15 @@ import pandas as pd
 from tqdm import tqdm
 
 from ..data.data_sets import table_in
-from ..data.fields.scenes import each_slide_once, is_slide
+from ..data.fields.scenes import each_slide_once, is_slide, with_depths
 from ..data.reading.checking import broken_images_error
 from ..data.reading.sources import open_images, open_root
-from ..data.reading.tables import read_table, table_text, write_table
+from ..data.reading.tables import read_table, table_begins, table_writer, write_table
 from ..data.samples import Samples
 from ..errors import CytolabError
 from ..evaluation.results import learnt_cells
 from ..hardware import best_device
 from ..outputs import MARKER, Busy, check_file, is_own_folder, new_file
-from ..storage import atomic
 from .classifier import UNSCORED, load
 from .familiar import unfamiliar_warning
 from .groups import GroupSummary, groups_of
@@ -49,11 +49,12 @@ class Prediction:
             from .fields.progress import Search
             from .fields.screener import Screener
 
-            screener, scenes = Screener(self.classifier, settings["finder"]), each_slide_once(images)
+            screener = Screener(self.classifier, settings["finder"])
+            scenes, notes = with_depths(each_slide_once(images), self.classifier.depth)
             self.job = FieldJob(
                 Search(screener, self.pictures, settings["scale"], settings["pixel_size"]), scenes, self.pictures
             )
-            self.samples = Samples.of_files(scenes)
+            self.samples = replace(Samples.of_files(scenes), notes=notes)
         elif given := [key for key in ("finder", "shard") if settings[key]]:
             raise CytolabError(f"{given[0]} is for fields and slides; add fields=true, or leave it out")
         else:
@@ -152,10 +153,10 @@ class Prediction:
     ) -> Counter:
         """Gives the count of each call, and under ("", name) those of cells, flagged and unfamiliar."""
         calls: Counter = Counter()
-        with atomic(self.output) as draft, draft.open("w", encoding="utf-8") as stream:
+        with table_writer(self.output) as write:
             for table in tables:
                 table = table if groups is None else table.assign(group=table["image"].map(groups))
-                stream.write(table_text(table, header=("", "cells") not in calls))
+                write(table)
                 calls.update(table["predicted"])
                 calls.update({("", name): int(table[name].sum()) for name in table.filter(["flagged", "unfamiliar"])})
                 calls["", "cells"] += len(table)
@@ -183,9 +184,7 @@ class Prediction:
     def _earlier_files(self) -> list[Path]:
         """What an earlier prediction wrote beside this output, and would now pass for this one's."""
         own = [
-            file
-            for name, file in self.companions.items()
-            if file.is_file() and file.read_bytes().removeprefix(b"\xef\xbb\xbf").startswith(_COMPANIONS[name])
+            file for name, file in self.companions.items() if file.is_file() and table_begins(file, _COMPANIONS[name])
         ]
         if self.companions["counts"] not in own:
             return own

@@ -13,6 +13,7 @@ from torch import Tensor
 from ..data.batches import class_weights
 from ..data.classes import Classes
 from ..data.folds import Fold
+from ..data.reading.checking import depth_of
 from ..data.reading.images import read_rgb
 from ..data.reading.pixel_size import read_pixel_size
 from ..data.samples import Samples
@@ -104,7 +105,9 @@ def describe_crops(samples: Samples, stain: str, pixel_size: float | None) -> di
     stated = {read_pixel_size(path) if isinstance(path, Path) else None for path in some["path"]}
     stated = set(some["pixel_size"]) if "pixel_size" in some else stated
     pixel_size = pixel_size or (stated.pop() if len(stated) == 1 else None)
-    return crops.describe_crops([read_rgb(path) for path in some["path"]], stain, pixel_size)
+    return crops.describe_crops([read_rgb(path) for path in some["path"]], stain, pixel_size) | {
+        "depth": depth_of(samples.table.get("source", samples.table["path"]))
+    }
 
 
 def training_crops(fold: Fold) -> dict[str, Any] | None:

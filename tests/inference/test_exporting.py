@@ -16,7 +16,7 @@ def framed(path, recipe):
     """Written from the metadata's steps, with nothing of cytolab's."""
     image, size = Image.open(path).convert("RGB"), recipe["size"]
     scale = recipe["zoom"] * size / math.sqrt(max(image.size) * max(*image.size, recipe["reference"]))
-    w, h = round(image.width * scale), round(image.height * scale)
+    w, h = max(1, round(image.width * scale)), max(1, round(image.height * scale))
     square = Image.new("RGB", (size, size), tuple(recipe["padding"]))
     square.paste(image.resize((w, h), Image.BILINEAR), ((size - w) // 2, (size - h) // 2))
     return np.asarray(square)
@@ -45,6 +45,7 @@ def test_resnet_from_image_files_of_mixed_sizes(cytolab, resnet_run, cells, tmp_
     (tmp_path / "new").mkdir()
     for index, path in enumerate(sorted(cells.glob("*/*1.png"))[:5]):
         Image.open(path).resize((40 + 17 * index, 55)).save(tmp_path / "new" / path.name)
+    Image.open(path).resize((400, 1)).save(tmp_path / "new/sliver.png")
     assert_onnx_agrees(cytolab, resnet_run, tmp_path / "new", tmp_path)
 
 

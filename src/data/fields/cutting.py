@@ -21,7 +21,7 @@ from ..reading.pixel_size import read_pixel_size
 from ..reading.sources import list_files, only_images, open_root, separate_masks
 from ..samples import Samples
 from .marks import UNNAMED, has_coordinates, marks_in_files, marks_in_table
-from .scenes import Box, Scene, around, each_slide_once, is_slide, open_scene
+from .scenes import Box, Scene, around, each_slide_once, is_slide, open_scene, with_depths
 
 MARK_COLUMNS = ["field", "x", "y"]
 _CROP_PER_BOX, _CROP_PER_NUCLEUS_RADIUS, _CROP_PER_REACH = 1.2, 6, 5
@@ -41,6 +41,7 @@ def marked_cells(data: DataSet, root: Path, wanted: bool, crop: int | None, size
     if found is None:
         return None
     marks, images = found
+    images, depth_notes = with_depths(images, data.depth)
     marks = marks.rename(columns={"image": "field"}).drop_duplicates().sort_values(MARK_COLUMNS, ignore_index=True)
     marks = marks.assign(source=marks["field"].map(images), label=marks.get("label", UNNAMED))
     marks, notes = _scaled(marks, *sizes)
@@ -52,6 +53,7 @@ def marked_cells(data: DataSet, root: Path, wanted: bool, crop: int | None, size
         raise CytolabError(f"{marks['image'][twice].iloc[0]} is marked twice, differently; keep one mark")
     marks = pd.concat([_with_areas(own, scene, crop) for own, scene in by_field(marks, "Reading fields")])
     notes.append(f"Read {len(marks):,} marks on {marks['field'].nunique():,} fields; crops are {crop} pixels across.")
+    notes += depth_notes
     if unmarked := sorted(images.keys() - set(marks["field"])):
         notes.append(f"Left out {len(unmarked)} fields with no mark: {some_of(unmarked)}.")
     if "group" not in marks:

@@ -10,12 +10,15 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from ..reading.checking import settle_depth
 from ..reading.images import SLIDE_SUFFIXES, UnreadableImage, is_dicom, read_rgb
 from ..reading.pixel_size import read_pixel_size
+from ..samples import Samples
 
 type Box = tuple[int, int, int, int]
 """Left, top, right and bottom; the last two lie just outside."""
 _MICROSCOPIC = 0.01, 10.0  # µm; other values are a printer's or a screen's
+_EIGHT_BITS = {".jpg", ".jpeg", ".bmp"}
 _FAINTEST_CELL = 24  # grey levels
 
 
@@ -148,6 +151,13 @@ def each_slide_once(files: dict[str, Path]) -> dict[str, Path]:
         if not name.startswith(parts):
             kept[name] = path
     return kept
+
+
+def with_depths(files: dict[str, Path], depth: int | None) -> tuple[dict[str, Path], list[str]]:
+    """The paths of deep fields get the bit depth of them all, or the model's. Also gives notes."""
+    deep = {name: path for name, path in files.items() if path.suffix.lower() not in _EIGHT_BITS and not is_slide(path)}
+    settled = settle_depth(Samples.of_files(deep), depth)
+    return files | dict(zip(deep, settled.table["path"], strict=True)), settled.notes
 
 
 def cut(rgb: np.ndarray, box: Box, beyond: tuple[int, ...]) -> np.ndarray:
