@@ -21,6 +21,7 @@ drop: null      # [ASC-H]
 binary: false   # normal against abnormal
 
 zoom: 1.0  # above 1, networks see only the middle of each image, enlarged
+scale_range: 1.5  # networks also learn cells so many times larger and smaller, as another camera shows them
 feature_set: herlev20
 stain: auto
 pixel_size: null  # µm; by default measurements are in pixels

@@ -11,4 +11,5 @@ aliases:
   HSIL: [HGSIL, High-grade squamous intraepithelial lesion, High squamous intraepithelial lesion]
 severity: [Normal, ASCUS, LSIL, HSIL]
 normal: [Normal]
+scale_range: 1.1  # the size of a nucleus is evidence
 stain: pap

@@ -1,12 +1,11 @@
 # @package _global_
-# For accuracy: a fine-tuned DINOv2 votes with a head on a frozen one, which sees the cell at twice the size.
+# For accuracy at home and in other laboratories: two unlike backbones, both fine-tuned, vote.
 defaults:
+  - /model@model.members.convnext: convnext
   - override /model: ensemble
+  - _self_
 
 model:
   name: best
-
-embeddings:
-  backbone: vit_small_patch14_dinov2.lvd142m
-  size: 224
-  depth: 0.67
+  members:
+    embeddings: null

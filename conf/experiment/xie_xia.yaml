@@ -7,6 +7,7 @@ model:
   size: 224
   frozen_stages: 0
   balance: 0.0
+  lr: 1.0e-3
   views: 1
   loss:
     a: 1.4

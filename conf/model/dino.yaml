@@ -11,5 +11,4 @@ frozen_stages: 3
 lr: 3.0e-5
 head_lr: 5.0e-4
 batch_size: 16
-duration: 0.6
-stain: 0.5
+duration: 0.8

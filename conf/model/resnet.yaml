@@ -16,7 +16,7 @@ readout: backbone         # its own last pooling; or cell: three stages, overall
 depth: 1.0                # the share of the backbone's stages to keep, with readout=cell
 frozen_stages: 2          # the stem and the first stage keep their pretrained weights
 balance: null             # 1 draws the classes equally often, 0 as they come; by default from their imbalance
-lr: 1.0e-3
+lr: 5.0e-4
 head_lr: null             # by default lr
 weight_decay: 0.05
 batch_size: 32

@@ -15,6 +15,8 @@ import cv2
 
 cv2.setNumThreads(0)  # the images are small, and the cores belong to the network or to the loader's workers
 
+_FOREIGN_SHARE, _NEAR_SCALE = 0.6, 1.08
+
 
 class Augmentation:
     """Runs a pipeline over a batch. The seed alone decides the result, whichever worker does the work."""
@@ -85,14 +87,20 @@ def for_finding(stain: float) -> Augmentation:
     return Augmentation([A.D4(), warp, OtherLaboratory(0.6 * stain, p=0.5 * bool(stain))])
 
 
-def for_classes(stain: float) -> Augmentation:
-    """Cells have no upright, and stains vary. Size is evidence, so it varies little."""
-    # Resampling blurs chromatin, so half the images stay as sharp as those at prediction.
-    turn = A.Affine(
-        (0.92, 1.08), (-0.05, 0.05), rotate=(-180, 180), keep_ratio=True, border_mode=cv2.BORDER_REFLECT_101, p=0.5
-    )
+def for_classes(stain: float, scale_range: float = 1.0) -> Augmentation:
+    """Cells have no upright. Some stay much as they are at home, and the others are made to look foreign."""
+
+    def turn(most: float, p: float) -> Any:
+        moves = {"rotate": (-180, 180), "keep_ratio": True, "balanced_scale": True}
+        return A.Affine((1 / most, most), (-0.05, 0.05), border_mode=cv2.BORDER_REFLECT_101, p=p, **moves)
+
     colour = A.ColorJitter(0.15 * stain, 0.15 * stain, 0.2 * stain, 0.03 * stain, p=0.8 if stain else 0)
-    return Augmentation([A.D4(), turn, colour])
+    # Resampling blurs chromatin, so half of these stay as sharp as the images at prediction.
+    home = A.Sequential([turn(_NEAR_SCALE, 0.5), colour], p=1 - _FOREIGN_SHARE)
+    foreign = A.Sequential(
+        [turn(max(scale_range, _NEAR_SCALE), 1), OtherLaboratory(stain, p=bool(stain))], p=_FOREIGN_SHARE
+    )
+    return Augmentation([A.D4(), A.OneOf([home, foreign], p=1)])
 
 
 def for_outlines() -> Augmentation:
