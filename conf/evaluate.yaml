@@ -5,6 +5,10 @@ data:        # as for train; class names are the run's
   labels: null
   label_column: null
   group_column: null
+  class_level: null
+  group_pattern: null
+  diagnoses: null
+  skip_fields: null
   merge: null
   drop: null
   skip_broken: false

@@ -5,9 +5,15 @@ root: null          # a folder or a zip
 labels: null        # by default the root's labels.csv, if there is one
 label_column: null  # where the labels file has its own name for these
 group_column: null
+class_level: null   # which folder is the class: 1 is the first under the root, -1 the image's own; by default inferred
+group_pattern: null # a regular expression that finds the patient or slide in a file's name or path
+diagnoses: null     # whether labels belong to whole groups; by default, if the labels file has a row for each group
+split_column: null  # any column of the labels file: its values become parts or folds
+test_values: null   # those of its values that are the test set
 use_groups: true    # false splits by cell, as many papers do; that leaks
 use_folds: true     # false ignores a fold column or train/val/test folders
 skip_broken: false  # true skips and lists unreadable images
+skip_fields: true   # false keeps large images that lie beside crops
 
 classes: null   # the known names; by default any
 aliases:

@@ -5,4 +5,4 @@ defaults:
 
 _target_: cytolab.data.data_sets.TableDataSet
 name: table
-columns: null  # by default all but image (or id), label, group, mask, fold and part
+columns: null  # by default all but labels, groups, folds, identifiers and positions

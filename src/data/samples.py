@@ -15,6 +15,7 @@ class Samples:
 
     Always `image` (its name). From images: `path` (or an InMemory), `mask` (a path or None) and, once checked,
     `width` and `height`. Once checked, `digest` (of the content). Where known: `label`, `group`, `fold` and `part`.
+    `diagnosed` is there, and True, only when each label is that of a whole group.
     """
 
     table: pd.DataFrame
@@ -43,5 +44,5 @@ class Samples:
     def having(self, **columns: object) -> Samples:
         return replace(self, table=self.table.assign(**columns))
 
-    def noting(self, note: str) -> Samples:
-        return replace(self, notes=[*self.notes, note])
+    def noting(self, *notes: str) -> Samples:
+        return replace(self, notes=[*self.notes, *notes])

@@ -117,7 +117,7 @@ def test_labels_file_with_bare_names_backslashes_and_patients(tmp_path):
     (tmp_path / "Labels.CSV").write_text("File;Class;Patient ID\n007;NA;01\nq\\b.png;None;1\nC:\\data\\q\\C.PNG;NA;1\n")
     samples = load(tmp_path)
     assert column(samples) == {"p/007.png": "NA", "q/b.png": "None", "q/c.png": "NA"}
-    assert column(samples, "group") == {"p/007.png": "01", "q/b.png": "1", "q/c.png": "1"}
+    assert column(samples, "group") == {"p/007.png": "01", "q/b.png": "01", "q/c.png": "01"}
     assert "no row" in samples.notes[0] and "q/unlisted.png" in samples.notes[0]
 
 

@@ -6,18 +6,18 @@ import re
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from ...errors import CytolabError
+from ...errors import CytolabError, some_of
 from ...outputs import is_own_folder
 from ...storage import atomic, cached
 from .images import IMAGE_SUFFIXES, is_dicom
+from .layouts.contents import MASK_ENDING, Pictures, without_suffix
 
 MAX_UNPACKED_BYTES = 50 * 2**30
 MAX_ZIP_ENTRIES = 2_000_000
-MASK_FOLDERS = {"mask", "masks"}
-_MASK_ENDING = re.compile(r"(-d|[-_. ](mask|seg|gt))$", re.IGNORECASE)
 
 
 def open_root(path: Path | str, key: str = "input") -> Path:
@@ -40,19 +40,44 @@ def list_files(root: Path) -> dict[str, Path]:
 
 
 def open_images(path: Path | str, key: str = "input") -> tuple[dict[str, Path], dict[str, Path]]:
-    """The images of a file, folder or zip by name, and the masks that lie beside them."""
+    """The images of a file, folder or zip by name, and the masks that lie beside them. Prints what it passes over."""
     root = open_root(path, key)
     if root.is_file():
         stem = root.stem.casefold()
         beside = {
             clean_name(file.name): file for file in root.parent.iterdir() if file.name.casefold().startswith(stem)
         }
-        return list_files(root), separate_masks(only_images(beside))[1]
+        return list_files(root), Pictures(only_images(beside)).masks
     refuse_own_folder(root, key)
-    images, masks = separate_masks(only_images(list_files(root)))
-    if not images:
-        raise CytolabError(f"{path} holds no images; set {key} to BMP, PNG, JPEG, TIFF, WebP, PGM or DICOM files")
-    return images, masks
+    files = list_files(root)
+    pictures = find_pictures(files, path, key)
+    print("".join(f"Note: {note}\n" for note in passed_over(files, pictures)), end="")
+    return pictures.cells, pictures.masks
+
+
+def find_pictures(files: dict[str, Path], root: Path | str, key: str) -> Pictures:
+    if not (pictures := Pictures(only_images(files))).cells:
+        held = f", only {some_of(files, 3)}" if files else ""
+        raise CytolabError(f"{root} holds no images{held}; set {key} to BMP, PNG, JPEG, TIFF, WebP or DICOM files")
+    return pictures
+
+
+def passed_over(files: dict[str, Path], pictures: Pictures, used: Collection[Path] = ()) -> list[str]:
+    """Notes that count every file which is not taken for a cell. `used` are files that were read as something else."""
+    notes = []
+    if masks := pictures.not_cells:
+        notes.append(f"Took {len(masks):,} of the images for masks or previews, not for cells: {some_of(masks, 3)}.")
+    if others := sorted(files.keys() - pictures.files.keys()):
+        slides = tuple(f"{name[:-5]}/" for name in pictures.files if name[-5:].lower() == ".mrxs")
+        read = {path.absolute() for path in used}
+        others = [name for name in others if not name.startswith(slides) and files[name].absolute() not in read]
+    if others:
+        suffixes = Counter(files[name].suffix.lower() or "with no suffix" for name in others)
+        counts = some_of((f"{count:,} {suffix}" for suffix, count in suffixes.most_common()), 8)
+        notes.append(
+            f"Passed over {len(others):,} of the files, in no known image format ({counts}): {some_of(others, 3)}."
+        )
+    return notes
 
 
 def refuse_own_folder(root: Path, key: str) -> None:
@@ -72,40 +97,20 @@ def only_images(files: dict[str, Path]) -> dict[str, Path]:
     }
 
 
-def separate_masks(files: dict[str, Path]) -> tuple[dict[str, Path], dict[str, Path]]:
-    """The images, and the mask of each image that has one.
-
-    A mask is `x-d`, `x_mask`, `x_seg` or `x_gt` beside the image `x`, or `x` in a folder called `masks`.
-    """
-    stems = {name: _without_suffix(name) for name in files}
-    known = set(stems.values())
-    images: dict[str, Path] = {}
-    masks: dict[str, Path] = {}
-    for name, stem in stems.items():
-        bare = _MASK_ENDING.sub("", stem)
-        if MASK_FOLDERS.intersection(stem.split("/")[:-1]) or (bare != stem and bare in known):
-            masks[_pairing_key(bare)] = files[name]
-        else:
-            images[name] = files[name]
-    if not masks:
-        return images, {}
-    return images, {name: masks[key] for name in images if (key := _pairing_key(stems[name])) in masks}
-
-
 def match_masks(images: dict[str, Path], folder: Path | str, key: str) -> dict[str, list[Path]]:
     """Each image's masks in `folder`: of the same stem, perhaps with a mask ending or a number (`x_0`, `x_1`)."""
     files = only_images(list_files(open_root(folder, key)))
     own = {path.resolve() for path in images.values()}
-    wanted = {_without_suffix(name).rpartition("/")[2] for name in images}
+    wanted = {without_suffix(name).rpartition("/")[2] for name in images}
     found: dict[str, list[tuple[str, Path]]] = {}
     for name, path in files.items():
-        parent, _, stem = _without_suffix(name).rpartition("/")
-        owner = next((s for s in (stem, _MASK_ENDING.sub("", stem), re.sub(r"_\d+$", "", stem)) if s in wanted), None)
+        parent, _, stem = without_suffix(name).rpartition("/")
+        owner = next((s for s in (stem, MASK_ENDING.sub("", stem), re.sub(r"_\d+$", "", stem)) if s in wanted), None)
         if owner is not None and path.resolve() not in own:
             found.setdefault(owner, []).append((parent, path))
     matched: dict[str, list[Path]] = {}
     for name in images:
-        parent, _, stem = _without_suffix(name).rpartition("/")
+        parent, _, stem = without_suffix(name).rpartition("/")
         candidates = found.get(stem, [])
         if len({at for at, _ in candidates}) > 1:
             candidates = [(at, path) for at, path in candidates if _pairing_key(f"{at}/") == _pairing_key(f"{parent}/")]
@@ -120,17 +125,21 @@ def clean_name(name: str) -> str:
     return unicodedata.normalize("NFC", name).replace("\\", "/")
 
 
-def _without_suffix(name: str) -> str:
-    return os.path.splitext(name)[0].casefold()  # noqa: PTH122 (pathlib is ten times slower)
-
-
 def _pairing_key(stem: str) -> str:
     *folders, last = stem.split("/")
-    return "/".join([*(part for part in folders if part and part not in {*MASK_FOLDERS, "image", "images"}), last])
+    return "/".join([*(part for part in folders if part and part not in ("mask", "masks", "image", "images")), last])
 
 
 def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.casefold() in ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
+
+
+def is_passed_over(folder: Path) -> bool:
+    """Clutter, cytolab's own output, and a folder such as runs/ that holds nothing else."""
+    if is_clutter(folder.name) or is_own_folder(folder):
+        return True
+    inner = [entry for entry in folder.iterdir() if not is_clutter(entry.name)]
+    return bool(inner) and all(entry.is_dir() and is_own_folder(entry) for entry in inner)
 
 
 def _walk(folder: str, prefix: str, above: set[str]) -> Iterator[tuple[str, str]]:

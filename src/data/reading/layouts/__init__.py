@@ -1,0 +1,1 @@
+"""What the files, folders, names and columns of a data set mean."""
