@@ -9,8 +9,9 @@ import re
 import statistics
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,8 @@ _MASK_WORD = re.compile(r"(?<![a-z])masks?(?![a-z])[^/]*$")
 _PREVIEW_WORD = re.compile(r"(?<![a-z])(overlay|outlines|flows|thumb|thumbnail|preview)s?(?![a-z])")
 _FIELD_WORD = re.compile(r"(?<![a-z])(field|fov|whole|full|crop|cropped|patche|tile)s?(?![a-z])", re.IGNORECASE)
 _NUMBER = re.compile(r"[0-9a-f]{8,}|\d+")
+_ENDING, _FIRST_WORD = re.compile(r"[-_. ]|(?<=\d)(?=[a-z]+$)"), re.compile(r"^[a-z]+[-_. ]")
+_AS_ZEROS = str.maketrans("123456789", "0" * 9)
 _MOST_KINDS, _DECODED_OF_A_KIND, _MEASURED_OF_A_KIND = 200, 6, 24
 _MOST_PIXELS = 25_000_000
 _LEAST_FIELD_SIDE, _PLAIN_FIELD_SIDE = 500, 1000
@@ -38,9 +41,11 @@ class Pictures:
 
     def __init__(self, files: dict[str, Path]) -> None:
         self.files = files
-        kinds: dict[str, list[str]] = defaultdict(list)
-        for name, kind in zip(files, _NUMBER.sub("#", "\0".join(files)).split("\0"), strict=False):
-            kinds[kind.casefold()].append(name)
+        shapes, kinds = defaultdict(list), defaultdict(list)
+        for name, shape in zip(files, "\0".join(files).translate(_AS_ZEROS).split("\0"), strict=False):
+            shapes[shape].append(name)
+        for shape, names in shapes.items():  # in two steps, since the pattern is slow on 170,000 names
+            kinds[_NUMBER.sub("#", shape).casefold()] += names
         self.kinds = dict(sorted(kinds.items(), key=lambda kind: -len(kind[1])))
         filed, named, previews = map(self._named, (_MASK_FOLDER, _MASK_WORD, _PREVIEW_WORD))
         drawn = self._sampled(lambda name: is_drawn(files[name]), _DECODED_OF_A_KIND, filed)
@@ -54,7 +59,7 @@ class Pictures:
             drawn = set()
         doubtful = named | previews | filed | drawn
         owners = _Owners(files.keys() - doubtful if doubtful else ())
-        owner = {name: owners.of(name) for name in doubtful}
+        owner = {name: owners.of(name) for name in sorted(doubtful)}
         masks = filed | drawn | {name for name in named if owner[name]}
         self.not_cells = sorted(masks | {name for name in previews if owner[name]})
         self.masks = {
@@ -168,28 +173,28 @@ class _Owners:
     """Finds the image that a file is named after."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self.by_place: dict[tuple[str, ...], list[str]] = defaultdict(list)
-        for name in names:
-            for place in set(_places(*without_suffix(name).split("/"))):
-                self.by_place[place].append(name)
+        self.by_stem: dict[str, dict[str, str]] = defaultdict(dict)
+        for name in sorted(names):
+            folder, _, stem = without_suffix(name).rpartition("/")
+            self.by_stem[stem].setdefault(folder, name)
 
     def of(self, name: str, shorter: bool = False) -> str | None:
-        *folders, stem = without_suffix(name).split("/")
-        cuts = [stem[: mark.start()] for mark in re.finditer(r"[-_. ]|(?<=\d)(?=[a-z]+$)", stem)][::-1]
-        stems = cuts if shorter else [stem, *cuts, re.sub(r"^[a-z]+[-_. ]", "", stem)]
-        for places in zip(*(_places(*folders, stem) for stem in stems), strict=True):
-            for place in places:
-                if len(found := self.by_place.get(place, ())) == 1:
-                    return found[0]
+        folder, _, stem = without_suffix(name).rpartition("/")
+        cuts = [stem[: mark.start()] for mark in _ENDING.finditer(stem)][::-1]
+        stems = cuts if shorter else [stem, *cuts, _FIRST_WORD.sub("", stem)]
+        namesakes = [self.by_stem[stem] for stem in stems if stem in self.by_stem]
+        if beside := next((homes[folder] for homes in namesakes if folder in homes), None):
+            return beside
+        for homes in namesakes:
+            if (nearest := _nearest(folder, tuple(homes))) is not None:
+                return homes[nearest]
         return None
 
 
-def _places(*path: str) -> Iterator[tuple[str, ...]]:
-    """A path, and then ever less of it: `a/masks/x` is to meet `a/images/x`, `a/x` or at last any `x`."""
-    *folders, stem = path
-    yield path
-    yield (*(folder for folder in folders if folder not in ("mask", "masks", "image", "images")), stem, "")
-    for at in range(len(folders), -1, -1):  # with any one folder in place of one of its own, or put in between
-        yield (*folders[:at], "/", *folders[at + 1 :], stem)
-        yield (*folders[:at], "/", *folders[at:], stem)
-    yield "/", "/", stem
+@lru_cache(1024)
+def _nearest(folder: str, others: tuple[str, ...]) -> str | None:
+    """The one that shares the most names, if one does: `masks/HSIL` goes with `images/HSIL`, not `images/LSIL`."""
+    own = set(folder.split("/"))
+    distances = [len(own ^ set(other.split("/"))) for other in others]
+    least = min(distances)
+    return others[distances.index(least)] if distances.count(least) == 1 else None
