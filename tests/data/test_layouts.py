@@ -65,7 +65,9 @@ def agrees(samples, column, truth):
         ("im_{c}/im_{c}/CROPPED/{p:03}_{k:02}.bmp", "c", True),
         ("{c}/{c}_{n:04}.tiff", "c", False),
         ("{c}/{p:02}001-{p:02}999/{c}_{n:05}.jpg", "c", False),
-        ("{c}/sample_{n}.png", "c", False),
+        ("{c}/sample_{p}.png", "c", False),
+        ("{c}/slide{code[0]}_patch{k}.png", "c", True),
+        ("Patient_{code}/{c}/1.png", "c", True),
         ("{c}/IMG_2024_{n}.png", "c", False),
         ("{c}/set{half}_{n:03}.png", "c", False),
         ("{c}/img{p:02}_jpg.rf.{n:032x}.jpg", "c", False),
@@ -143,7 +145,8 @@ def test_a_pattern_finds_the_other_groups(tmp_path):
 
 def test_spellings_of_a_patient_are_one_and_different_numbers_are_not():
     for first, second in np.random.default_rng(0).integers(1, 300, (200, 2)):
-        assert identity(f"{first:05}") == identity(f"{first}.0") == identity(str(first))
+        assert identity(f"{first:05}") == identity(f"{first}.0") == identity(str(first)) == identity(f"{first:.2E}")
+        assert identity("".join(chr(0xFF10 + int(digit)) for digit in str(first))) == identity(str(first))
         assert identity(f"P-{first:03}") == identity(f"p{first}") != identity(f"p{first}0")
         assert identity(f"{first}-{second}") != identity(f"{first}{second}")
 
@@ -221,9 +224,10 @@ def test_one_hot_tables_in_each_part(tmp_path):
         truth |= {f"{part}/{name}": label for name, label in rows["c"].items()}
     for samples in (load(tmp_path), load(tmp_path, labels="_classes.csv")):
         assert samples.table.set_index("image")["label"].to_dict() == truth and samples.table["part"].nunique() == 3
-    (tmp_path / "test/_classes.csv").write_text("filename,HSIL,Normal\n0.png,1,1\n1.png,0,1\n")
-    with pytest.raises(CytolabError, match="row 2 marks several classes"):
-        load(tmp_path)
+    for marks, message in (("1,1", "row 2 marks several classes"), ("n/a,", "row 2, column HSIL holds 'n/a'")):
+        (tmp_path / "test/_classes.csv").write_text(f"filename,HSIL,Normal\n0.png,{marks}\n1.png,,1\n2.png,1,0\n")
+        with pytest.raises(CytolabError, match=message):
+            load(tmp_path)
 
 
 @pytest.mark.parametrize(

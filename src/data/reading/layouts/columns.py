@@ -5,7 +5,7 @@ import re
 import pandas as pd
 
 from ....errors import CytolabError, some_of
-from ..tables import column_key
+from ..tables import column_key, numbers
 
 _UNITS = ("patient", "subject", "participant", "donor", "case", "specimen", "slide", "smear", "wsi", "field")
 _ID_WORDS = ("id", "no", "no.", "nr", "nr.", "num", "nbr", "number", "#", "code", "name")
@@ -74,17 +74,19 @@ def labelled_rows(table: pd.DataFrame) -> pd.DataFrame:
 def with_one_hot_labels(table: pd.DataFrame) -> pd.DataFrame:
     """Turns a column of 0 and 1 for each class into `label`, if the table is of that form."""
     values = table[[name for name in table if name not in _DESCRIBING]].apply(pd.to_numeric, errors="coerce")
-    flags = values.loc[:, values.isin((0, 1)).all()]
+    flags = values.loc[:, (values.isin((0, 1)) | values.isna()).all() & values.notna().any()]
     marked = flags.sum(axis=1)
     if flags.shape[1] < 2 or (marked == 1).mean() < 0.5:
         return table
+    for name in flags:  # an empty cell is a 0
+        numbers(table[table[name].notna() & (table[name] != "")], [str(name)], "write 0 or 1")
     if (marked > 1).any():
         row = (marked > 1).idxmax()
         raise CytolabError(
             f"{table.attrs['path']}, row {row} marks several classes ({some_of(flags.columns[flags.loc[row] == 1])}); "
             "keep one, or set data.label_column to one class's column"
         )
-    table = table.assign(label=flags.idxmax(axis=1))
+    table = table.assign(label=flags.fillna(0).idxmax(axis=1))
     kept = (marked == 1) & (table["label"] != "Unlabeled")  # Roboflow's word
     rest = f", and {(~kept).sum():,} rows that mark none are left out" if not kept.all() else ""
     return noted(table[kept], f"The classes are the columns {some_of(flags.columns, 21)}{rest}.")

@@ -41,7 +41,8 @@ class Pictures:
 
     def __init__(self, files: dict[str, Path]) -> None:
         self.files = files
-        shapes, kinds = defaultdict(list), defaultdict(list)
+        shapes: dict[str, list[str]] = defaultdict(list)
+        kinds: dict[str, list[str]] = defaultdict(list)
         for name, shape in zip(files, "\0".join(files).translate(_AS_ZEROS).split("\0"), strict=False):
             shapes[shape].append(name)
         for shape, names in shapes.items():  # in two steps, since the pattern is slow on 170,000 names
@@ -54,7 +55,8 @@ class Pictures:
             mostly = 3 * len(rest) < len(names)
             if len(rest) < len(names) and all(_is_black(files[name], or_grey=mostly) for name in rest):
                 drawn.update(rest)
-        if len(drawn | filed) == len(files):  # no photograph at all: test patterns, or masks given on purpose
+        others = _some(sorted(files.keys() - drawn - filed), _MEASURED_OF_A_KIND) if drawn else []
+        if not any(_is_photograph(files[name]) for name in others):  # test patterns, or masks given on purpose
             named |= {name for name in drawn if MASK_ENDING.search(without_suffix(name))}
             drawn = set()
         doubtful = named | previews | filed | drawn
@@ -129,6 +131,10 @@ def is_drawn(path: Path) -> bool:
     if len(values) > 32:  # a number or a colour for each object
         return bool(flat > 0.85 and (numbered or values[counts.argmax()] == 0))
     return bool(flat > 0.6 and (values[0] == 0 or numbered or np.ptp(rows, axis=(0, 1)).max() > 100))
+
+
+def _is_photograph(path: Path) -> bool:
+    return (rows := _some_rows(path)) is not None and len(np.unique(rows)) > 16
 
 
 def _is_black(path: Path, or_grey: bool) -> bool:

@@ -1,6 +1,8 @@
 """The names of patients and slides: when two are the same, and how file names carry them."""
 
 import re
+import unicodedata
+from decimal import Decimal
 
 import pandas as pd
 
@@ -10,11 +12,15 @@ from ...samples import Samples
 LEAST_GROUPS = 5
 _PEOPLE = "patient|paciente|pat|pt|subject|subj|sub|donor|case|uid"
 _SLIDES = "specimen|sample|slide|smear|film|wsi"
-_NUMBERED = r"(?<![a-z])(?:{})(?:[ _-]*(?:id|no|nr))?(?:[ _#.-]*[a-z]{{0,3}}\d+|[ _-][a-z](?![a-z]))"
+# patient07, Case No. 7, UID_H11, slideB, Patient_Smith; but not patch7 or subset1.
+_NUMBERED = (
+    r"(?<![a-z])(?:{})(?:[ _-]*(?:id|no|nr))?(?:(?:[ _#.-]+[a-z]{{0,3}}|(?-i:(?<=[a-z])[A-Z]{{1,3}}))?\d+"
+    r"|(?:[ _-][a-z]|(?-i:(?<=[a-z])[A-Z])|(?<=patient)[ _-][a-z]+)(?![a-z]))"
+)
 NAMED_UNIT = re.compile(_NUMBERED.format(f"{_PEOPLE}|{_SLIDES}") + r"|^p[_-]?\d\d+", re.IGNORECASE)
 _PLAIN_NAMES = (
     re.compile(_NUMBERED.format(_PEOPLE) + r"|^p[_-]?\d+(?=[_ -])|^TCGA-\w\w-\w{4}", re.IGNORECASE),
-    re.compile(_NUMBERED.format(_SLIDES), re.IGNORECASE),
+    re.compile(r"(?!sample[ _-]*\d+$)" + _NUMBERED.format(_SLIDES), re.IGNORECASE),
 )
 _LIKELY_NAMES = (
     re.compile(r"^[A-Z]{1,4}-?\d{2,4}-\d{3,}(?=[_ .-].*\d)"),  # an accession number: C21-04417_3
@@ -27,7 +33,10 @@ _SUFFIX = re.compile(r"(_[a-z]+\.rf\.\w+)?\.\w+$")  # with Roboflow's addition
 
 def identity(name: str) -> str:
     """`007` is `7` and `7.0`, as spreadsheets change them, and `P-01` is `p1`."""
-    words = re.findall(r"\d+|[^\W\d_]+", re.sub(r"^(\d+)[.,]0+$", r"\1", name).casefold())
+    text = unicodedata.normalize("NFKC", name).casefold()
+    if re.fullmatch(r"\d+[.,]0+|\d([.,]\d+)?e\+\d\d", text):
+        text = f"{Decimal(text.replace(',', '.')):.0f}"
+    words = re.findall(r"\d+|[^\W\d_]+", text)
     return "-".join(word.lstrip("0") or "0" for word in words) or name
 
 
