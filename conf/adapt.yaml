@@ -5,6 +5,8 @@ data:        # as for evaluate; a class that the run lacks is added
   labels: null
   label_column: null
   group_column: null
+  class_level: null
+  group_pattern: null
   merge: null
   drop: null
   normal: null      # all the normal classes, if a new class is one of them

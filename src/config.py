@@ -31,7 +31,7 @@ SWEEP_FLAGS = ("-m", "--multirun")
 _GROUPS = {"model", "data", "trainer", "experiment", "search", "cluster", "model/loss"}
 # Settings whose value is one path or name, whatever characters it holds.
 _LITERAL = re.compile(
-    r"root|labels|input|output|run|truth|masks|segmenter|finder|weights|groups|source|marks|\w+_column"
+    r"root|labels|input|output|run|truth|masks|segmenter|finder|weights|groups|source|marks|\w+_(column|pattern)"
 )
 _QUOTES = "'\""
 _PLAIN = re.compile(r"[\w\-+./:*@$%?| ]*", re.ASCII)

@@ -12,8 +12,8 @@ import pandas as pd
 from ..defaults import defaults
 from ..errors import CytolabError, some_of
 from .classes import Vocabulary
+from .fields.scenes import as_slides, is_slide
 from .reading.checking import check_images
-from .reading.images import SLIDE_SUFFIXES
 from .reading.labels import NameIndex, check_descriptions, join_labels, labels_file_in, read_described, with_named_split
 from .reading.layouts.columns import (
     COLUMN_NAMES,
@@ -83,7 +83,9 @@ class DataSet:
             samples = samples.having(label=classes).take(classes.notna())
         else:
             samples = samples.having(label="cell")
-        if samples.values is None:
+        if "diagnosed" in samples.table and samples.values is None and any(map(is_slide, samples.table["path"])):
+            samples = as_slides(samples)
+        elif samples.values is None:
             samples = _without_second_copy(check_images(samples, self.skip_broken, depth=self.depth))
         if labelled and (
             self.diagnoses or (self.diagnoses is None and self.use_groups and "diagnosed" in samples.table)
@@ -134,7 +136,7 @@ class DataSet:
             samples = folders.with_split(samples)
         if self.use_groups and "group" not in samples.table:
             samples = with_inferred_groups(samples, folders, cut_from)
-        if labelled and all(path.suffix.lower() in SLIDE_SUFFIXES for path in samples.table["path"]):
+        if labelled and all(map(is_slide, samples.table["path"])):
             samples = samples.having(group=samples.table.get("group", samples.table["image"]), diagnosed=True)
         return samples
 

@@ -73,6 +73,11 @@ class Classification(Workflow):
 
     def suited_to(self, samples: Samples) -> Workflow:
         kinds = {"diagnosed": "diagnosing.Diagnosing", "reach": "screening.Screening"}
+        if self.settings["fields"] and not kinds.keys() & {*samples.table}:
+            raise CytolabError(
+                f"{self.settings['data']['root']} has no marks and no diagnoses; set data.labels to a table with x and "
+                "y, to a folder of marks, or to a table of patients; or leave fields=true out"
+            )
         kind = next((name for column, name in kinds.items() if column in samples.table), None)
         return resolve_name(f"{__package__}.{kind}")(self.request) if kind else self
 

@@ -12,7 +12,7 @@ from ..inference.classifier import Classifier
 from ..inference.scale import with_resampling
 from ..outputs import read_settings
 
-_OF_ONE_DATA_SET = ("labels", "pixel_size", "split_column", "test_values", "group_pattern")
+_OF_ONE_DATA_SET = ("labels", "pixel_size", "split_column", "test_values", "group_pattern", "class_level")
 
 
 def data_settings(run: Path, given: Mapping[str, Any], classifier: Classifier) -> dict[str, Any]:
@@ -20,15 +20,14 @@ def data_settings(run: Path, given: Mapping[str, Any], classifier: Classifier) -
     trained = read_settings(run.parent if run.is_file() else run).get("data", {})
     if not trained:
         raise CytolabError(f"{run} lacks the config.yaml of a run, which names its classes; set run to a whole run")
-    data = trained | {key: None for key in _OF_ONE_DATA_SET if key in trained}
+    data = trained | dict.fromkeys(_OF_ONE_DATA_SET)
     data |= {key: value for key, value in given.items() if value is not None}
     data |= {"merge": dict(trained["merge"] or {}) | dict(given["merge"] or {}), "use_groups": True, "use_folds": False}
     if data.pop("cells", None):  # generated cells are a folder like any other
         data["_target_"] = "cytolab.data.data_sets.DataSet"
     if "columns" in data:
         data["columns"] = classifier.columns
-    if "diagnoses" in data:
-        data["diagnoses"] = bool(classifier.diagnosis)
+    data["diagnoses"] = bool(classifier.diagnosis)
     if data["classes"] is None and not data["binary"]:
         data["classes"] = [name for name in classifier.classes if name != NO_CELL]
     return data

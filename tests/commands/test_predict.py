@@ -61,7 +61,7 @@ def test_a_damaged_or_newer_model_is_named(resnet_run, tmp_path):
 def test_evaluate_leaves_out_what_the_model_has_seen(cytolab, resnet_run, cells, tmp_path):
     cytolab("evaluate", f"run={resnet_run}", f"data.root={cells}", f"output={tmp_path}")
     own, again = (json.loads((run / "metrics.json").read_text()) for run in (resnet_run, tmp_path))
-    assert again["confusion"] == own["confusion"] and "Left out" in again["notes"][0]
+    assert again["confusion"] == own["confusion"] and "Left out" in again["notes"][-1]
 
 
 def test_evaluate_on_new_cells_of_one_class_in_another_spelling(cytolab, resnet_run, tmp_path):

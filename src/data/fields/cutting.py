@@ -16,9 +16,12 @@ from ...storage import cache_folder
 from ..data_sets import DataSet
 from ..reading.checking import pixel_digest
 from ..reading.images import InMemory
-from ..reading.labels import NameIndex, labels_file_in, with_ready_made_parts
+from ..reading.labels import NameIndex, labels_file_in
+from ..reading.layouts.folders import Folders
+from ..reading.layouts.groups import with_groups, with_inferred_groups
+from ..reading.layouts.names import groups_by_pattern
 from ..reading.pixel_size import read_pixel_size
-from ..reading.sources import list_files, only_images, open_root, separate_masks
+from ..reading.sources import find_pictures, list_files, only_images, open_root
 from ..samples import Samples
 from .marks import UNNAMED, has_coordinates, marks_in_files, marks_in_table
 from .scenes import Box, Scene, around, each_slide_once, is_slide, open_scene, with_depths
@@ -56,10 +59,25 @@ def marked_cells(data: DataSet, root: Path, wanted: bool, crop: int | None, size
     notes += depth_notes
     if unmarked := sorted(images.keys() - set(marks["field"])):
         notes.append(f"Left out {len(unmarked)} fields with no mark: {some_of(unmarked)}.")
-    if "group" not in marks:
-        notes.append("Each field is a group. If a patient or slide has several, name it in a group column.")
-        marks = marks.assign(group=marks["field"].str.replace(r"\.[^./]*$", "", regex=True))
-    return with_ready_made_parts(with_crops(Samples(marks.reset_index(drop=True), notes=notes), crop))
+    return with_crops(_grouped(Samples(marks.reset_index(drop=True), notes=notes), data), crop)
+
+
+def _grouped(marks: Samples, data: DataSet) -> Samples:
+    """With the split and the groups that the fields' names and folders give, as those of crops would."""
+    table = marks.table.drop_duplicates("field", ignore_index=True).filter(["field", "source", "group", "fold", "part"])
+    fields = replace(marks, table=table.rename(columns={"field": "image", "source": "path"}))
+    folders = Folders(fields)
+    if data.use_folds and not {"fold", "part"} & {*table}:
+        fields = folders.with_split(fields)
+    if data.group_pattern:
+        fields = with_groups(fields, groups_by_pattern(fields, data.group_pattern), "data.group_pattern")
+    elif "group" not in table:
+        fields = with_inferred_groups(fields, folders, {})
+    if "group" not in fields.table:
+        fields = fields.having(group=fields.table["image"].str.replace(r"\.[^./]*$", "", regex=True))
+        fields = fields.noting("Each field is a group. If a patient or slide has several, name it in a group column.")
+    own = fields.table.set_index("image").drop(columns="path").loc[marks.table["field"]].reset_index(drop=True)
+    return replace(marks, notes=fields.notes).having(**{str(name): own[name] for name in own})
 
 
 def with_crops(samples: Samples, crop: int) -> Samples:
@@ -101,6 +119,8 @@ def nucleus_radius(crops: Iterable[np.ndarray]) -> float:
 
 
 def _find_marks(data: DataSet, root: Path, wanted: bool) -> tuple[pd.DataFrame, dict[str, Path]] | None:
+    if data.labels and not Path(str(data.labels)).expanduser().exists():
+        return None
     given = data.labels and open_root(str(data.labels), "data.labels")
     labels = given or labels_file_in(root)
     if (
@@ -117,9 +137,9 @@ def _find_marks(data: DataSet, root: Path, wanted: bool) -> tuple[pd.DataFrame, 
     files = list_files(root)
     pictures = only_images(files)
     others = list_files(labels) if labels else {name: path for name, path in files.items() if name not in pictures}
-    if not others:
+    if not (others and pictures):
         return None
-    images = each_slide_once(separate_masks(pictures)[0])
+    images = each_slide_once(find_pictures(pictures, root, "data.root").cells)
     index, size_of = NameIndex(images), cache(lambda name: open_scene(images[name]).box()[2:])
     tables = [marks_in_table(path, data.read_described, index) for path in others.values() if has_coordinates(path)]
     tables = [table for table in tables if table is not None]

@@ -12,7 +12,8 @@ import pandas as pd
 import yaml
 
 from ...errors import CytolabError, some_of
-from ..reading.labels import COLUMN_NAMES, NameIndex, check_descriptions
+from ..reading.labels import NameIndex, check_descriptions
+from ..reading.layouts.columns import COLUMN_NAMES
 from ..reading.tables import TABLE_SUFFIXES, numbers, read_table
 
 UNNAMED = "cell"

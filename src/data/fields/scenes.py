@@ -6,11 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 from PIL import Image
 
-from ..reading.checking import settle_depth
+from ..reading.checking import pixel_digest, settle_depth
 from ..reading.images import SLIDE_SUFFIXES, UnreadableImage, is_dicom, read_rgb
 from ..reading.pixel_size import read_pixel_size
 from ..samples import Samples
@@ -153,6 +152,18 @@ def each_slide_once(files: dict[str, Path]) -> dict[str, Path]:
     return kept
 
 
+def as_slides(samples: Samples) -> Samples:
+    """Each opened once, and known by a part of its middle, since the whole would take minutes to read."""
+    table = samples.table
+    samples = samples.take(table["image"].isin(each_slide_once(dict(zip(table["image"], table["path"], strict=True)))))
+    scenes = map(open_scene, samples.table["path"])
+    digests = [
+        f"{pixel_digest(own.read(around(own.width / 2, own.height / 2, 512)))}-{own.path.stat().st_size}"
+        for own in scenes
+    ]
+    return samples.having(digest=digests, slide=True)
+
+
 def with_depths(files: dict[str, Path], depth: int | None) -> tuple[dict[str, Path], list[str]]:
     """The paths of deep fields get the bit depth of them all, or the model's. Also gives notes."""
     deep = {name: path for name, path in files.items() if path.suffix.lower() not in _EIGHT_BITS and not is_slide(path)}
@@ -164,6 +175,8 @@ def cut(rgb: np.ndarray, box: Box, beyond: tuple[int, ...]) -> np.ndarray:
     left, top, right, bottom = box
     if min(left, top, rgb.shape[1] - right, rgb.shape[0] - bottom) >= 0:
         return rgb[top:bottom, left:right]
+    import cv2
+
     shift = np.array([[1.0, 0, -left], [0, 1, -top]])
     return cv2.warpAffine(rgb, shift, (right - left, bottom - top), flags=cv2.INTER_NEAREST, borderValue=beyond)
 
@@ -177,6 +190,8 @@ def around(x: float, y: float, width: float, height: float | None = None) -> Box
 def resized(rgb: np.ndarray, width: int, height: int) -> np.ndarray:
     if rgb.shape[:2] == (height, width):
         return rgb
+    import cv2  # crops are read without it
+
     return cv2.resize(rgb, (width, height), interpolation=cv2.INTER_AREA if width < rgb.shape[1] else cv2.INTER_LINEAR)
 
 
