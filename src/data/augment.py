@@ -74,7 +74,7 @@ class OtherLaboratory(A.ImageOnlyTransform):
         densities = np.log(white / np.arange(256).clip(min=2)[:, None]).astype(np.float32)
         density = cv2.max(cv2.transform(cv2.LUT(img, densities[None]), drawn["mixing"]), (1e-3,) * 3)
         usual = float(np.mean(cv2.mean(density)[:3])) + 0.05
-        light = cv2.exp(cv2.pow(density / usual, drawn["contrast"]) * -usual) * drawn["lamp"].astype(np.float32)
+        light = cv2.exp(cv2.pow(density * (1 / usual), drawn["contrast"]) * -usual) * drawn["lamp"].astype(np.float32)
         if focus := drawn["focus"]:  # −1 blurs, and above 0 sharpens
             blurred = cv2.GaussianBlur(light, (0, 0), drawn["blur"] * len(img))
             light = cv2.addWeighted(light, 1 + focus, blurred, -focus, 0)

@@ -22,7 +22,7 @@ def load_samples(
     """`samples` stand in for those of `data.root`. `trained` describes the crops of a model that is to score them."""
     data = settings["data"]
     if not isinstance(data["root"], list):
-        own = replace(DataSet.of(data), depth=trained and trained.get("depth"))
+        own = replace(DataSet.of(data), depth=(trained or {}).get("depth"))
         return own.load(labelled, samples or (_marked_fields(own, settings, trained) if labelled else None))
     labels = data["labels"] if isinstance(data["labels"], list) else [data["labels"]] * len(data["root"])
     if (

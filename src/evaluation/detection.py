@@ -1,5 +1,6 @@
 """Finds against marks. A marked cell that was never found is a miss like any other."""
 
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,18 @@ from .results import record_results
 
 
 def match(marks: pd.DataFrame, finds: pd.DataFrame) -> np.ndarray:
-    """The place among `finds` of each mark's find, or −1. The closest pairs go first, and a find serves one mark."""
+    """The place among `finds` of each mark's find, or −1. The closest pairs go first.
+
+    A find serves one box. Points that are left over may share one, as two nuclei of one cell do.
+    """
     matched, by_field = np.full(len(marks), -1), finds.groupby("field").indices
     for field, rows in marks.groupby("field").indices.items():
         places, own = by_field.get(field, np.empty(0, int)), marks.iloc[rows]
         trees = KDTree(own[["x", "y"]].to_numpy(float)), KDTree(finds[["x", "y"]].to_numpy(float)[places])
-        reach, taken = own["reach"].to_numpy(), set()
+        reach, point, taken = own["reach"].to_numpy(), own["side"].to_numpy() == 0, set()
         pairs = trees[0].sparse_distance_matrix(trees[1], reach.max(), output_type="ndarray")
-        for mark, find, distance in np.sort(pairs, order=["v", "i", "j"]).tolist():
-            if distance <= reach[mark] and matched[rows[mark]] < 0 and find not in taken:
+        for shares, (mark, find, distance) in product((False, True), np.sort(pairs, order=["v", "i", "j"]).tolist()):
+            if distance <= reach[mark] and matched[rows[mark]] < 0 and (find not in taken or (shares and point[mark])):
                 matched[rows[mark]] = places[find]
                 taken.add(find)
     return matched

@@ -119,7 +119,7 @@ class Classifier(saving.Saveable):
         for inputs in self.inputs:
             encoded = inputs.encode(samples, self.device)
             networks = [member.network for member in self.members if member.inputs is inputs]
-            bodies = [Calling(network, type(network).embed) for network in networks if hasattr(network, "embed")]
+            bodies: list[Any] = [Calling(own, lambda own, x: own.embed(x)) for own in networks if hasattr(own, "embed")]
             for body in bodies or [torch.nn.Identity()]:
                 values = on_usable(body, encoded, self.device)
                 parts.append(values if bodies else values.expand(-1, len(inputs.names)))
@@ -260,11 +260,9 @@ def _averaged(models: list[Classifier]) -> Classifier:
     """A laboratory's fold may lack the classes that only that laboratory has, and then takes no part."""
     models = [model for model in models if model.classes == max((own.classes for own in models), key=len)]
     shared: dict[str, Inputs] = {}  # the folds' outlines and frozen backbones are alike, and are the slow part
-    members = [
-        Member(**member.settings | {"inputs": shared.setdefault(saving.digest(member.inputs), member.inputs)})
-        for model in models
-        for member in model.members
-    ]
+    members = [member for model in models for member in model.members]
+    for member in members:
+        member.inputs = shared.setdefault(saving.digest(member.inputs), member.inputs)
 
     def mean(key: str, values: list[Any]) -> Any:
         if isinstance(values[0], dict) and key not in ("crops", "counting", "fields"):

@@ -56,7 +56,7 @@ def with_resampling(
     samples: Samples, crops: Mapping[str, Any] | None, pixel_size: float | None, scale: float | None = None
 ) -> Samples:
     """Adds `resampling` to crops, if any of them is known to have another scale than those of training."""
-    trained = crops and crops.get("pixel_size")
+    trained = (crops or {}).get("pixel_size")
     if crops is None or not (trained or pixel_size or scale):
         return samples
     scales = [

@@ -84,5 +84,5 @@ class Gallery:
         scale *= _CARD_SIDE / (_SURROUNDINGS * self.crop)
         rgb, middle = scene.read(around(x * scale, y * scale, _CARD_SIDE), scale).copy(), _CARD_SIDE // 2
         for step in np.array([(1, 0), (-1, 0), (0, 1), (0, -1)]):  # ticks that point at the cell, and hide none of it
-            cv2.line(rgb, *((middle + step * reach).tolist() for reach in (middle - 22, middle)), (20, 20, 20), 2)
+            cv2.line(rgb, (middle + step * (middle - 22)).tolist(), (middle + step * middle).tolist(), (20, 20, 20), 2)
         return rgb

@@ -65,7 +65,7 @@ class Diagnosing(Classification):
         cells = pd.concat(tables, ignore_index=True)
         limit, rule = familiar_limit(torch.cat(distances, 1)), {"scale": 1.0, "bias": None, "threshold": None}
         classifier = Classifier(asdict(classes), members, crops=training_crops(fold), familiar=limit, diagnosis=rule)
-        classifier.device, classifier.screening = fold.device, self.finder and {"finder": self.finder}
+        classifier.device, classifier.screening = fold.device, {"finder": self.finder} if self.finder else None
         summary = GroupSummary(classifier, cells.set_index("image")["group"], "group")
         summary.add(cells)
         patients = diagnoses(classifier, cells)

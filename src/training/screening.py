@@ -160,7 +160,7 @@ def _with_wrong_finds(fold: Fold, finder: Finder) -> Samples:
         # Where no cell is abnormal, whatever looks so is a false alarm. Elsewhere it may be a cell with no mark.
         wrong = np.where(is_abnormal > 0.15, ~suspect, is_cell < 0.35) & apart
         chance = np.maximum(is_cell, 2 * is_abnormal) ** 2 * wrong
-        count = min(np.count_nonzero(chance), max(len(marks) // 3, min(len(marks), 200)))
+        count = min(int(np.count_nonzero(chance)), max(len(marks) // 3, min(len(marks), 200)))
         if not count and part == "train":
             raise CytolabError("every place in the fields is near a mark; for cells that are cut out, set fields=false")
         chosen = finds.iloc[random.choice(len(finds), count, False, chance / chance.sum()) if count else []]

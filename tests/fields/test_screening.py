@@ -68,13 +68,14 @@ def test_the_figures_are_those_of_a_plain_loop_over_what_predict_finds(fields_ru
     assert {file.stem for file in (fields_run / "figures").glob("*.svg")} >= {"froc", "roc", "confusion"}
 
 
-def test_a_cell_that_was_never_found_is_a_miss_and_a_find_serves_one_mark():
+def test_a_cell_that_was_never_found_is_a_miss_and_a_find_serves_one_box():
     classes = Classes(["Normal", "HSIL"], ["Normal"]).with_no_cell()
     marks = pd.DataFrame({"x": [10, 22, 90, 10], "y": 0, "field": list("aaab"), "label": "HSIL", "reach": 20})
-    marks = marks.assign(image=list("1234"), group=marks["field"])
+    marks = marks.assign(image=list("1234"), group=marks["field"], side=40)
     finds = pd.DataFrame({"x": [20.0, 200], "y": 0, "field": "a", "predicted": "HSIL", "flagged": True})
     finds = finds.assign(p_Normal=[0.1, 0.4], p_HSIL=[0.9, 0.6])
     assert match(marks, finds).tolist() == [-1, 0, -1, -1]
+    assert match(marks.assign(side=0), finds).tolist() == [0, 0, -1, -1]
     table = of_marks(marks, finds, classes)
     assert table["flagged"].tolist() == [False, True, False, False] and table["p_no cell"].tolist() == [1, 0, 1, 1]
     alarms, sensitivity = froc(table, finds.assign(in_normal_field=[False, True]), classes, fields=2)

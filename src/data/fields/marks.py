@@ -24,7 +24,7 @@ _CORNERS += [("left", "top", "right", "bottom")]
 _COORDINATES = [name for names in (*_CORNERS, *_POINTS) for name in names]
 _YOLO_LINE = re.compile(r"\d+(\s+[-+\d.eE]+){4,}")
 
-type Mark = tuple[str, str, float, float, float, float]
+type Mark = tuple[Any, ...]
 """The image as the file names it, the class, and left, top, right and bottom."""
 type SizeOf = Callable[[str], tuple[int, int]]
 

@@ -90,7 +90,7 @@ class Slide(Scene):
     def read(self, box: Box, scale: float = 1.0) -> np.ndarray:
         level = self._level(scale)
         size = box[2] - box[0], box[3] - box[1]
-        own = [max(1, round(side / scale / self._file.level_downsamples[level])) for side in size]
+        own: Any = [max(1, round(side / scale / self._file.level_downsamples[level])) for side in size]
         try:
             region = self._file.read_region((round(box[0] / scale), round(box[1] / scale)), level, own)
         except self._failure as error:

@@ -38,7 +38,8 @@ class FieldJob:
     def tables(self) -> Iterator[pd.DataFrame]:
         """One for each scene that can be read, with a row for each cell."""
         slides = [name for name, path in self.scenes.items() if is_slide(path)]
-        fields, scales = [name for name in self.scenes if name not in {*slides}], []
+        fields = [name for name in self.scenes if name not in slides]
+        scales: list[tuple[float, str]] = []
         gallery = self._gallery()
         searched = side_by_side(self._searched, fields)
         for own, view in tqdm(searched, "Fields", len(fields), leave=False, delay=2, disable=None):

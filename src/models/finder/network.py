@@ -18,6 +18,7 @@ CROP_SEEN_AS = 50
 """A cell's crop spans about this many of the finder's pixels, whatever the magnification."""
 STRIDE = 4
 PAP_FINDER = Path(str(files(__package__) / "pap.pt"))
+_RIDGE_HEAT = 0.35
 _WIDTH, _DILATIONS = 64, (1, 2, 4)
 
 
@@ -59,6 +60,10 @@ class Finder(nn.Module, Saveable):
         with torch.autocast(maps.device.type, enabled=False):  # rounded logits would tie, and ties are twin peaks
             return nn.functional.pixel_shuffle(self.head(maps.float()), 2)
 
+    @property
+    def _ridge_gap(self) -> float:
+        return 1.85 * self.spacing / STRIDE
+
     @torch.no_grad()
     def find(self, rgb: np.ndarray, least: float | None = None) -> pd.DataFrame:
         """`x` and `y` in the pixels of `rgb`, which is already shrunk, and the logits `is_cell` and `is_abnormal`."""
@@ -67,10 +72,18 @@ class Finder(nn.Module, Saveable):
         peaks = heat == nn.functional.max_pool2d(heat, 2 * radius + 1, 1, radius)
         rows, columns = (peaks & (heat.sigmoid() > (least or self.least)))[0].nonzero().T
         # The centre of mass of a peak and its neighbours lies between the map's points.
-        near = nn.functional.pad(heat[0].sigmoid(), (1, 1, 1, 1)).unfold(0, 3, 1).unfold(1, 3, 1)[rows, columns]
-        steps, total = torch.tensor([-1.0, 0, 1]), near.sum((1, 2))
-        x, y = columns + near.sum(1) @ steps / total, rows + near.sum(2) @ steps / total
-        values = torch.stack([(x + 0.5) * STRIDE, (y + 0.5) * STRIDE, *logits[:, rows, columns]], 1)
+        chance = heat[0].sigmoid()
+        near = nn.functional.pad(chance.square(), (2,) * 4).unfold(0, 5, 1).unfold(1, 5, 1)[rows, columns]
+        steps, total = torch.arange(-2.0, 3), near.sum((1, 2))
+        places = torch.stack([rows + near.sum(2) @ steps / total, columns + near.sum(1) @ steps / total], 1)
+        # Nuclei that overlap make one ridge, with one peak.
+        ridge = (chance > max(_RIDGE_HEAT, least or self.least)).nonzero()
+        ridge = ridge[chance[tuple(ridge.T)].argsort(descending=True, stable=True)].float()
+        far = ridge[torch.cdist(ridge, places).amin(1) > self._ridge_gap] if len(ridge) else ridge
+        while len(far):
+            places, far = torch.cat([places, far[:1]]), far[(far - far[0]).norm(dim=1) > self._ridge_gap]
+        rows, columns = torch.cat([torch.stack([rows, columns]), places[len(rows) :].long().T], 1)
+        values = torch.cat([(places.flip(1) + 0.5) * STRIDE, logits[:, rows, columns].T], 1)
         return pd.DataFrame(values.double().numpy(), columns=["x", "y", "is_cell", "is_abnormal"])
 
 
