@@ -2,6 +2,7 @@ import cv2
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from PIL import Image
 
 from cytolab.data.demo import draw_cell
@@ -9,8 +10,10 @@ from cytolab.data.reading.images import read_rgb
 from cytolab.data.reading.masks import read_cell_mask
 from cytolab.errors import CytolabError
 from cytolab.features import FEATURE_SETS
+from cytolab.models.unet.network import UNet
 from cytolab.segmentation.cells.outliner import CellOutliner
 from cytolab.segmentation.cells.rays import Rays, fill
+from cytolab.segmentation.cells.trained import TrainedOutliner
 from cytolab.segmentation.scores import dice
 
 
@@ -44,6 +47,45 @@ def test_size_depth_and_black_padding_hardly_matter():
         assert min(scores(image, truth)) > 0.93
 
 
+def cut_out(rgb, mask, margins=((0, 0), (0, 0))):
+    return np.pad(rgb * (mask > 0)[..., None], (*margins, (0, 0))), np.pad(mask, margins)
+
+
+@pytest.mark.parametrize("grade", range(4))
+def test_black_round_a_cell_is_no_nucleus(grade):
+    rgb, mask = draw_cell(grade, np.zeros(3), np.random.default_rng(grade))
+    tight, (height, width) = cut_out(rgb, mask)[0], mask.shape
+    turn = cv2.getRotationMatrix2D((width / 2, height / 2), 30, 1)
+    eyepiece = cv2.circle(np.zeros_like(mask), (width // 2, height // 2), max(height, width) // 2, 1, -1)
+    for image, truth in (
+        cut_out(rgb, mask, ((10, 300), (200, 40))),
+        (cv2.imdecode(cv2.imencode(".jpg", tight, [cv2.IMWRITE_JPEG_QUALITY, 75])[1], 1), mask),
+        ((rgb * cv2.GaussianBlur(np.float32(mask > 0), (0, 0), 1)[..., None]).astype(np.uint8), mask),
+        (cv2.warpAffine(rgb, turn, (width, height)), cv2.warpAffine(mask, turn, (width, height), flags=0)),
+        (rgb * eyepiece[..., None], mask * eyepiece),
+    ):
+        assert min(scores(image, truth)) > 0.9
+
+
+def test_a_cell_cut_out_on_black_measures_as_on_glass():
+    rgb, mask = draw_cell(2, np.zeros(3), np.random.default_rng(0))
+    on_glass = np.where(mask[..., None] > 0, rgb, np.uint8(240))
+    for features in FEATURE_SETS.values():
+        np.testing.assert_allclose(features(*cut_out(rgb, mask, ((400, 400),) * 2)), features(on_glass, mask), 1e-4)
+
+
+def test_a_trained_outliner_runs_on_its_device(simulated_device, simulator):
+    torch.manual_seed(0)
+    simulator.float64, rgb = False, draw_cell(2, np.zeros(3), np.random.default_rng(0))[0]
+    outliner = TrainedOutliner([UNet("test_resnet", 32)], [])
+    last = [module for module in outliner.networks[0].modules() if isinstance(module, torch.nn.Conv2d)][-1]
+    last.bias.data.zero_()  # so that the untrained network finds something
+    expected = outliner([rgb])[0].labels
+    assert expected.any() and not expected.all()
+    np.testing.assert_array_equal(outliner.to(simulated_device)([rgb])[0].labels, expected)
+    assert simulator.synchronisations.total() == 1
+
+
 @pytest.mark.parametrize("stain", ["auto", "pap", "giemsa"])
 def test_an_image_with_no_cell_is_reported(stain):
     noise = np.random.default_rng(0).normal(220, 3, (200, 200, 3)).astype(np.uint8)
@@ -74,11 +116,13 @@ def test_an_unknown_stain_is_refused():
         CellOutliner("eosin")
 
 
-def test_real_white_cells(real_data):
+@pytest.mark.parametrize("on_black", [False, True])
+def test_real_white_cells(real_data, on_black):
     found = []
     for path in sorted((real_data / "wbc/images").iterdir())[1::4]:
         rgb = read_rgb(path)
-        found.append(scores(rgb, read_cell_mask(real_data / "wbc/masks" / path.name, rgb.shape)))
+        cell = rgb, read_cell_mask(real_data / "wbc/masks" / path.name, rgb.shape)
+        found.append(scores(*(cut_out(*cell, ((75, 75),) * 2) if on_black else cell)))
     assert (np.mean(found, axis=0) > [0.94, 0.93]).all()
 
 

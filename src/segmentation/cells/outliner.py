@@ -1,6 +1,7 @@
 """The outliner that needs no training: nucleus, cytoplasm and background for the central cell of a crop."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -10,6 +11,7 @@ from ...data.reading.masks import NUCLEUS
 from ...errors import CytolabError
 from ...storage import Saveable
 from ..base import Segmentation, Segmenter
+from .black import on_glass
 from .body import compact_cell, lies_in_wide_cytoplasm, spread_cell
 from .nucleus import Nucleus, chromatin_within, find_nucleus
 from .rays import fill
@@ -36,16 +38,39 @@ class CellOutliner(Segmenter, Saveable):
     def _outline(self, rgb: np.ndarray) -> Segmentation:
         if min(rgb.shape[:2]) < SMALLEST_SIDE:
             return no_outline(rgb.shape, f"the image is under {SMALLEST_SIDE} pixels across")
+        rgb, cut_out = on_glass(rgb)
+        if cut_out is not None:
+            return self._outline_cut_out(rgb, cut_out)
         view = View(rgb)
-        giemsa, nucleus = stain_and_nucleus(view, self.stain)
-        if nucleus is None:
-            return no_outline(rgb.shape)
-        outline = (compact_cell if giemsa else spread_cell)(view, nucleus)
-        if giemsa:
-            chromatin = chromatin_within(view, fill(outline, view.shape) | nucleus.region)
-        else:
-            chromatin = fill(view.at_full_size(nucleus.outline), rgb.shape)
-        return cell_labels(fill(view.at_full_size(outline), rgb.shape), chromatin)
+        return _outline_round(view, *stain_and_nucleus(view, self.stain))
+
+    def _outline_cut_out(self, rgb: np.ndarray, shown: np.ndarray) -> Segmentation:
+        """The black may be of any width, so the cell is framed afresh; nor can its surroundings tell its stain."""
+        x, y, width, height = cv2.boundingRect(shown.view(np.uint8))
+        window, margin = np.s_[y : y + height, x : x + width], max(width, height) // 10 + 1
+
+        def view_on(ground: np.ndarray) -> View:
+            crop = np.where(shown[window][..., None], rgb[window], ground.astype(np.uint8))
+            return View(cv2.copyMakeBorder(crop, *(margin,) * 4, cv2.BORDER_CONSTANT, value=ground.tolist()))
+
+        view = view_on(rgb[~shown][0])
+        giemsa = view.purpleness() > 0.55 if self.stain == "auto" else self.stain == "giemsa"
+        # Against bare glass, the rim of a Pap-stained cell is a stronger edge than that of its nucleus.
+        nucleus = find_nucleus(view if giemsa else view_on(np.percentile(rgb[shown], 70, axis=0)), may_be_lobed=giemsa)
+        found, labels = _outline_round(view, giemsa, nucleus), np.zeros(shown.shape, np.uint8)
+        labels[window] = found.labels[margin : margin + height, margin : margin + width]
+        return replace(found, labels=labels * shown)
+
+
+def _outline_round(view: View, giemsa: bool, nucleus: Nucleus | None) -> Segmentation:
+    if nucleus is None:
+        return no_outline(view.full_shape)
+    outline = (compact_cell if giemsa else spread_cell)(view, nucleus)
+    if giemsa:
+        chromatin = chromatin_within(view, fill(outline, view.shape) | nucleus.region)
+    else:
+        chromatin = fill(view.at_full_size(nucleus.outline), view.full_shape)
+    return cell_labels(fill(view.at_full_size(outline), view.full_shape), chromatin)
 
 
 def stain_and_nucleus(view: View, stain: str = "auto") -> tuple[bool, Nucleus | None]:

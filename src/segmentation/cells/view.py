@@ -8,6 +8,7 @@ import torch
 
 from ...models.fcm.algorithm import fuzzy_c_means
 from ...models.fcm.steps import memberships
+from .black import on_glass
 
 SIDE = 128
 """The working image has the area of a square of this side; distances in the outliner are in its pixels."""
@@ -19,7 +20,7 @@ class View:
         self.full_shape = height, width = rgb.shape[:2]
         zoom = SIDE / np.sqrt(height * width)
         self.shape = rows, columns = max(round(height * zoom), 16), max(round(width * zoom), 16)
-        self.rgb = blur(resize(_without_black_bars(rgb), self.shape).astype(np.float32), 0.7)
+        self.rgb = blur(resize(on_glass(rgb)[0], self.shape).astype(np.float32), 0.7)
         # Both stains absorb green the most. The offset keeps the noise of near-black pixels down.
         self.darkness = blur(-np.log(self.rgb @ np.array([0.2, 0.8, 0], np.float32) + 20), 0.8)
         self.lab = cv2.cvtColor(self.rgb / 255, cv2.COLOR_RGB2Lab) * np.array([1, 1.5, 1.5], np.float32)
@@ -34,9 +35,9 @@ class View:
         sample = np.concatenate([self.lab[2::5, 2::5].reshape(-1, 3), self.lab[self._middle].reshape(-1, 3)])
         by_lightness = np.array_split(sample[sample[:, 0].argsort()], COLOUR_CLASSES)
         start = torch.from_numpy(np.stack([part.mean(axis=0) for part in by_lightness]))
-        fit = fuzzy_c_means(torch.from_numpy(sample)[None], clusters=COLOUR_CLASSES, init=start, max_iter=10)
+        fit = fuzzy_c_means(torch.from_numpy(sample)[None], clusters=COLOUR_CLASSES, m=2, init=start, max_iter=10)
         centres = fit.centres[0].float()
-        shares = memberships(torch.from_numpy(self.lab.reshape(-1, 3)), centres).numpy() ** 2
+        shares = memberships(torch.from_numpy(self.lab.reshape(-1, 3)), centres, m=2).numpy() ** 2
         return centres.numpy(), shares / shares.sum(axis=0)
 
     def purpleness(self) -> float:
@@ -100,12 +101,3 @@ def centre_and_radius(region: np.ndarray) -> tuple[np.ndarray, float]:
     """The centroid as x, y, and the radius of a disc of the same area."""
     moments = cv2.moments(region.view(np.uint8))
     return np.array([moments["m10"], moments["m01"]]) / moments["m00"], float(np.sqrt(moments["m00"] / np.pi))
-
-
-def _without_black_bars(rgb: np.ndarray) -> np.ndarray:
-    """Crops from the edge of a field are often padded with black, which would pass for a nucleus."""
-    x, y, width, height = cv2.boundingRect(255 - cv2.inRange(rgb, np.zeros(3), np.full(3, 7.0)))
-    if not width or (height, width) == rgb.shape[:2]:
-        return rgb
-    bars = (y, rgb.shape[0] - y - height), (x, rgb.shape[1] - x - width), (0, 0)
-    return np.pad(rgb[y : y + height, x : x + width], bars, "edge")
