@@ -76,9 +76,15 @@ def _art(colours: dict[str, np.ndarray], photos: list[np.ndarray], device: str) 
             note = f"{differing} labels differ" if rule == "classic" else "the peer runs the classic rule at that rate"
             yield Timing(f"Fuzzy ART, 512² RGB {name}, {work}", seconds, "artlib (C++)", peer_seconds, target, note)
     tiles = [photo[y : y + 180, x : x + 180].copy() for photo in photos[4:] for y in (0, 140) for x in (0, 140)]
-    peer_seconds = sum(fastest(partial(Artlib(0.9, ALPHA, 1.0).fit, coded(tile)), 1) for tile in tiles)
-    seconds = fastest(partial(ARTSegmenter(rho=0.9, alpha=ALPHA, device=device), tiles), 1)
-    yield Timing(f"Fuzzy ART, {len(tiles)} images of 180², β=1, ρ=0.9", seconds, "artlib (C++)", peer_seconds, "2×")
+    for work, rho, rate, _, _ in cases[:4]:
+        peers = [Artlib(rho, ALPHA, rate) for _ in tiles]
+        peer_seconds = sum(fastest(partial(peer.fit, coded(tile)), 2) for peer, tile in zip(peers, tiles, strict=True))
+        segmenter = ARTSegmenter(rho=rho, alpha=ALPHA, beta=rate, device=device)
+        seconds, pairs = fastest(partial(segmenter, tiles), 2), zip(segmenter(tiles), peers, strict=True)
+        note = f"{sum(np.count_nonzero(own.labels.ravel() != peer.labels_) for own, peer in pairs)} labels differ"
+        yield Timing(
+            f"Fuzzy ART, {len(tiles)} images of 180², {work}", seconds, "artlib (C++)", peer_seconds, "2×", note
+        )
 
 
 def _command(film: np.ndarray, device: str) -> Iterator[Timing]:

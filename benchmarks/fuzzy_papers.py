@@ -38,7 +38,7 @@ def starts() -> pd.DataFrame:
         for init in ("random", "ga", "pso", "pso_ga"):
             for seed in range(SEEDS):
                 fit = fuzzy_c_means(points, weights, clusters, init=init, seed=seed, max_iter=1000)
-                figures = validity(points, weights, fit.centres)
+                figures = validity(points, weights, fit.centres, m=2)
                 figures |= {"iterations": fit.iterations, "generations": fit.generations}
                 run = pd.DataFrame({key: values.numpy() for key, values in figures.items()})
                 tables.append(run.assign(data=name, c=clusters, start=init, image=range(len(run))))

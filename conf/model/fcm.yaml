@@ -12,4 +12,4 @@ spatial: 0.0      # for noisy images, such as 4: the weight of the neighbourhood
 window: 3         # of that median: 3 or 5
 mammogram: false  # true leaves out the background and labels of a film
 seed: ${seed}
-device: cpu       # or cuda
+device: cpu       # or cuda, mps

@@ -11,4 +11,4 @@ max_categories: 4096
 shuffle: false    # true presents the pixels in random order rather than row by row
 mammogram: false  # true leaves out the background and labels of a film
 seed: ${seed}
-device: cpu       # or cuda
+device: cpu       # or cuda, mps

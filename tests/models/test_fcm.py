@@ -10,7 +10,7 @@ from cytolab.errors import CytolabError
 from cytolab.models import FuzzyCMeans, saving
 from cytolab.models.fcm.algorithm import STARTS, fuzzy_c_means
 from cytolab.models.fcm.swarm import Swarm
-from cytolab.models.unique_rows import distinct_rows
+from cytolab.models.unique_rows import unique_rows
 
 
 def blobs(count=600, features=3, clusters=4, seed=0):
@@ -121,14 +121,33 @@ def test_scikit_learn_tensors_and_saving(tmp_path):
 
 @pytest.mark.parametrize("columns", [1, 2, 3])
 @pytest.mark.parametrize("kind", ["uint8", "uint16", "int64", "float32", "scaled", "continuous"])
-def test_distinct_rows_lose_nothing(columns, kind):
+def test_unique_rows_lose_nothing(columns, kind):
     random = np.random.default_rng(0)
     rows = random.integers(9, size=(40000, columns)) * (7001 if kind == "uint16" else 3)
     rows = {"scaled": rows / 255 - 3, "continuous": rows + random.random(rows.shape)}.get(kind, rows)
     rows = rows if kind in ("scaled", "continuous") else rows.astype(kind)
-    distinct = distinct_rows(torch.from_numpy(rows))
-    np.testing.assert_array_equal(distinct.spread(distinct.values), rows)
-    assert sorted(distinct.weights.tolist()) == sorted(np.unique(rows, axis=0, return_counts=True)[1].tolist())
+    unique = unique_rows(torch.from_numpy(rows))
+    np.testing.assert_array_equal(unique.per_row(unique.values), rows)
+    assert sorted(unique.weights.tolist()) == sorted(np.unique(rows, axis=0, return_counts=True)[1].tolist())
+
+
+@pytest.mark.parametrize("init", ["k-means++", "pso_ga"])
+def test_a_device_without_float64_is_seldom_waited_for(init, simulated_device, simulator):
+    simulator.float64 = False
+    points = torch.from_numpy(np.stack([blobs(300, 2, seed=seed) for seed in range(3)]))
+    settings = {"clusters": 6, "init": init, "tol": 1e-4}
+    there, here = fuzzy_c_means(points.float().to(simulated_device), **settings), fuzzy_c_means(points, **settings)
+    assert simulator.synchronisations.total() < 40 < (here.iterations + here.generations).max()
+    torch.testing.assert_close(there.centres.cpu().double(), here.centres, atol=0.01, rtol=0)
+    assert (there.iterations.cpu() - here.iterations).abs().max() <= 1
+
+
+def test_the_estimator_takes_float64_to_a_device_without_it(simulated_device, simulator):
+    simulator.float64 = False
+    X, weights = blobs(5000).round(), np.arange(5000.0)
+    there, here = (FuzzyCMeans(device=device).fit(X, sample_weight=weights) for device in ("meta", "cpu"))
+    np.testing.assert_allclose(there.predict_proba(X), here.predict_proba(X), atol=1e-3)
+    assert there.validity(X) == pytest.approx(here.validity(X), rel=1e-3)
 
 
 @pytest.mark.gpu

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -41,6 +43,13 @@ def test_plain_images(segmenter):
     assert len(np.unique(two.labels)) == 2 and two.labels[0, 0] != two.labels[0, -1]
     with pytest.raises(CytolabError, match="NaN"):
         segmenter([np.full((4, 4), np.nan)])
+
+
+@pytest.mark.parametrize("segmenter", [FCMSegmenter(), ARTSegmenter(rho=0.77)])
+def test_a_device_without_float64(segmenter, simulated_device, simulator):
+    images, simulator.float64 = [GREY, GREY[:50], COLOUR[:20], GREY[:20] * np.uint16(200)], False
+    for there, here in zip(replace(segmenter, device="meta")(images), segmenter(images), strict=True):
+        assert (there.labels == here.labels).mean() > 0.98
 
 
 def test_otsu_is_scikit_images():

@@ -1,18 +1,17 @@
-"""Fuzzy ART (Carpenter, Grossberg and Rosen 1991), with the classic rule or the improved one of Nông and Nguyễn."""
+"""Fuzzy ART as a scikit-learn estimator."""
 
+from dataclasses import fields
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ...errors import CytolabError
-from ..checks import as_tensor, require
+from ..checks import as_tensor, require, widest_float
 from ..clusterer import Clusterer
-from ..unique_rows import computable, distinct_rows
-from .blocks import learn_blocks
-from .boxes import learn_boxes
-from .rules import Categories, Rules, Samples, complemented, overlaps, sizes
+from ..unique_rows import computable, unique_rows
+from .algorithm import fuzzy_art, rescaled
+from .rules import ART, Rules, complemented, scaled, sizes, visible_alpha
 
 _FULL_SCALE = {torch.uint8: 255, torch.uint16: 65535}
 
@@ -27,12 +26,12 @@ class FuzzyART(Clusterer):
 
     def __init__(
         self,
-        rho: float = 0.75,
-        alpha: float = 1e-6,
-        beta: float = 1.0,
-        rule: str = "classic",
-        delta: float = 1.5e-6,
-        max_categories: int = 4096,
+        rho: float = ART["rho"],
+        alpha: float = ART["alpha"],
+        beta: float = ART["beta"],
+        rule: str = ART["rule"],
+        delta: float = ART["delta"],
+        max_categories: int = ART["max_categories"],
         value_range: tuple[float, float] | None = None,
         device: str | None = None,
     ) -> None:
@@ -45,28 +44,26 @@ class FuzzyART(Clusterer):
         self.value_range = value_range
         self.device = device
 
-    @property
-    def rules(self) -> Rules:
-        return Rules(self.rho, self.alpha, self.beta, self.delta, self.rule, self.max_categories)
-
     def fit(self, X: Any, y: Any = None) -> Self:
-        rows = self._rows(X)
-        return self._learn(X, rows, np.empty((0, 2 * rows.shape[1])))
+        return self._learn(X, self._rows(X), None)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Carries on from what is learnt. After an error the model is as it was."""
         if not hasattr(self, "weights_"):
             return self.fit(X)
-        return self._learn(X, self._rows(X, as_fitted=True), as_tensor(self.weights_, "cpu").numpy())
+        start = as_tensor(self.weights_)
+        if self.rule == "improved" and not torch.allclose(start.T, complemented(start.T.chunk(2)[0]), atol=1e-6):
+            raise CytolabError("the improved rule cannot carry on from what the classic rule learnt; call fit")
+        return self._learn(X, self._rows(X, as_fitted=True), start)
 
     def predict(self, X: Any) -> Any:
         """The category of highest choice T, with no learning and no vigilance test."""
-        samples = self._samples(self._rows(X, as_fitted=True))
-        weights = as_tensor(self.weights_, samples.rows.device).T[..., None]
-        distinct, divisor = distinct_rows(samples.rows), self.rules.alpha + sizes(weights)
-        parts = distinct.values.T.split(max(1, 2**20 // weights.numel()), 1)
-        labels = [overlaps(complemented(samples.scaled(part)), weights).div(divisor).max(0).indices for part in parts]
-        return self._like(X, distinct.spread(torch.cat(labels)))
+        points = self._points(self._rows(X, as_fitted=True))
+        weights = as_tensor(self.weights_, points.device).to(widest_float(points.device)).T[..., None]
+        unique, divisors = unique_rows(points), visible_alpha(self.alpha, weights.dtype) + sizes(weights)
+        parts = scaled(unique.values.to(points.dtype), weights.dtype).T.split(max(1, 2**18 // weights.numel()), 1)
+        choices = (sizes(torch.minimum(complemented(part)[:, None], weights)) / divisors for part in parts)
+        return self._like(X, unique.per_row(torch.cat([choice.max(0).indices for choice in choices])))
 
     def state_dict(self) -> dict[str, Any]:
         return {"weights": as_tensor(self.weights_)} if hasattr(self, "weights_") else {}
@@ -75,28 +72,23 @@ class FuzzyART(Clusterer):
         if state:
             self._keep(state["weights"].numpy())
 
-    def _learn(self, X: Any, rows: Tensor, weights: np.ndarray) -> Self:
-        categories, samples = Categories(self.rules, weights), self._samples(rows)
-        labels = torch.empty(len(rows), dtype=torch.long, device=rows.device)
-        with torch.inference_mode():
-            if not learn_boxes(categories, samples, labels):
-                learn_blocks(categories, samples, labels)
-        self.labels_ = self._like(X, labels)
-        self._keep(self._like(X, torch.from_numpy(categories.weights.T.copy())))
+    def _learn(self, X: Any, rows: Tensor, start: Tensor | None) -> Self:
+        rules = Rules(**{field.name: getattr(self, field.name) for field in fields(Rules)})
+        found = fuzzy_art(self._points(rows)[None], None, rules, start)
+        self.labels_ = self._like(X, found.labels[0].long())
+        self._keep(self._like(X, found.weights[0].clone()))
         return self
 
     def _keep(self, weights: Any) -> None:
         self.weights_, self.n_categories_, self.n_features_in_ = weights, len(weights), weights.shape[1] // 2
 
-    def _samples(self, rows: Tensor) -> Samples:
+    def _points(self, rows: Tensor) -> Tensor:
         low, high = (0, _FULL_SCALE.get(rows.dtype, 1)) if self.value_range is None else map(float, self.value_range)
         require(0 < high - low < torch.inf, "value_range", self.value_range, "the lowest and the highest value")
-        if self.value_range is None and rows.dtype in _FULL_SCALE:
-            return Samples(rows, low, high)
         least, most = map(float, computable(rows).aminmax())
         if least < low or most > high:
             raise CytolabError(
                 f"Fuzzy ART takes values from {low:g} to {high:g}, and the data runs from {least:g} to {most:g}; "
                 "rescale it, or set value_range"
             )
-        return Samples(rows, low, high)
+        return rescaled(rows, low, high)

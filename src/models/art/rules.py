@@ -1,31 +1,33 @@
-"""What Fuzzy ART is: its choice, its vigilance test and its two learning rules, one sample at a time.
+"""Fuzzy ART (Carpenter, Grossberg and Rosen 1991), with the classic rule or the improved one of Nông and Nguyễn.
 
-Samples and weights are complement-coded columns of float64. Sums run in the order of the features everywhere, because
-8-bit pixels often tie exactly, and then rounding picks the winner.
+For B sets at once, samples are 2d×B×1 and weights 2d×B×K, both complement-coded.
 """
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from operator import add
-from typing import Any
+from functools import cache, cached_property, reduce
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from ...errors import CytolabError
+from ...defaults import defaults
 from ..checks import require, require_count
 
+ART = defaults("model/fuzzy_art_improved") | defaults("model/fuzzy_art")
+SPARE = math.inf  # every weight of a category that has learnt nothing yet
+SPARES = 4  # how many of those each set has at the start of a window, at least
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Rules:
-    rho: float
-    alpha: float
-    beta: float
-    delta: float
-    rule: str
-    max_categories: int
+    """`beta` is the classic rule's learning rate, and `delta` the improved rule's."""
+
+    rho: float = ART["rho"]
+    alpha: float = ART["alpha"]
+    beta: float = ART["beta"]
+    delta: float = ART["delta"]
+    rule: str = ART["rule"]
+    max_categories: int = ART["max_categories"]
 
     def __post_init__(self) -> None:
         for name in ("rho", "beta", "delta"):
@@ -35,103 +37,100 @@ class Rules:
         require_count("max_categories", self.max_categories)
 
 
-@dataclass(frozen=True)
-class Samples:
-    """n×d rows in their own type, and the range that stands for 0 to 1."""
+class Network:
+    """Learns from one sample of each set at a time, never waits for the device, and remembers every step."""
 
-    rows: Tensor
-    low: float
-    high: float
+    def __init__(self, rules: Rules, weights: Tensor) -> None:
+        self.rules, self.start, self.weights = rules, weights, weights.clone()
+        self.failing = _most_failing(rules.rho, len(weights) // 2, weights.dtype)
+        # As tensors, since a plain number is converted anew in every call.
+        self.alpha = weights.new_full((), visible_alpha(rules.alpha, weights.dtype))
+        self.beta, self.kept = weights.new_full((), rules.beta), weights.new_full((), 1 - rules.beta)
+        self.divisors = self.alpha + sizes(weights)
+        self.slots = torch.arange(weights.shape[2], device=weights.device).expand_as(self.divisors)
+        self.winners: list[Tensor] = []
+        self.learnt: list[Tensor] = []
 
-    def scaled(self, values: Tensor) -> Tensor:
-        scaled = values.to(torch.float64, memory_format=torch.contiguous_format, copy=True)
-        if (self.low, self.high) != (0, 1):
-            # CUDA would multiply by the reciprocal of a plain number, which rounds differently.
-            scaled.sub_(self.low).div_(scaled.new_tensor(self.high - self.low))
-        return scaled
+    def choices(self, samples: Tensor, weights: Tensor, divisors: Tensor) -> Tensor:
+        """|I ∧ w| / (α + |w|), but negative where the vigilance test fails. A spare category's 0 comes between."""
+        return torch.threshold_(sizes(torch.minimum(samples, weights)), self.failing, -1).div_(divisors)
+
+    def present(self, sample: Tensor) -> Tensor:
+        """Gives the winner's new weights."""
+        winner = self.choices(sample, self.weights, self.divisors).max(1, keepdim=True).indices
+        index = winner.expand_as(sample)
+        weight = self._moved(self.weights.gather(2, index), sample)
+        self.weights.scatter_(2, index, weight)
+        self.divisors.scatter_(1, winner, sizes(weight) + self.alpha)
+        self.winners.append(winner)
+        self.learnt.append(weight)
+        return weight
+
+    def _moved(self, weight: Tensor, sample: Tensor) -> Tensor:
+        if self.rules.rule == "improved":
+            point, target = weight.where(weight < SPARE, sample).chunk(2)[0], sample.chunk(2)[0]
+            return complemented(point + improved_step(target - point, self.rules.delta))
+        if self.rules.beta == 1:
+            return torch.minimum(sample, weight)
+        # The clamp leaves a weight that is not above the sample as it is, and gives a spare one the sample's value.
+        return (self.kept * weight).nan_to_num_(posinf=0).add_(self.beta * sample).clamp_(sample, weight)
+
+    @cached_property
+    def history(self) -> tuple[Tensor, Tensor]:
+        """Versions of the weights, the K at the start and then one for each step: whose they are, and their values."""
+        winners, learnt = torch.stack(self.winners)[..., 0].T, torch.stack(self.learnt)[..., 0].permute(1, 2, 0)
+        return torch.cat([self.slots, winners], 1), torch.cat([self.start, learnt], 2)
+
+    def weights_after(self, steps: Tensor) -> Tensor:
+        owners, versions = self.history
+        places = torch.arange(owners.shape[1], device=owners.device)
+        latest = self.slots.scatter_reduce(1, owners, places * (places < self.slots.shape[1] + steps[:, None]), "amax")
+        return pick(versions, latest)
+
+
+def improved_step(gaps: Tensor, delta: float) -> Tensor:
+    """From I − w before complement coding, which mirrors each gap: so MDI = MDD, and a category stays a point."""
+    return gaps.sign().mul_(torch.threshold_(gaps.abs(), 0, 1).amin(0).mul_(delta))
+
+
+def visible_alpha(alpha: float, dtype: torch.dtype) -> float:
+    """A smaller α would be lost in rounding, and with it the preference for the smallest box."""
+    return max(alpha, 2**12 * torch.finfo(dtype).eps)
 
 
 def complemented(samples: Tensor) -> Tensor:
     return torch.cat([samples, 1 - samples])
 
 
-def overlaps(samples: Tensor, weights: Tensor) -> Tensor:
-    """K×n: |I ∧ w| of 2d×n samples with 2d×K×1 weights, or with 2d×K×n that differ for each sample."""
-    if len(samples) > 8:
-        return torch.minimum(samples[:, None], weights).cumsum_(0)[-1]
-    return reduce(Tensor.add_, map(torch.minimum, samples, weights, strict=False))
-
-
 def sizes(weights: Tensor) -> Tensor:
-    return weights.cumsum(0)[-1] if len(weights) > 8 else reduce(Tensor.add, weights)
+    """|w|, summed in the order of the features: 8-bit pixels often tie exactly, and then rounding picks the winner."""
+    if weights.numel() < 1024 * weights.shape[0]:  # then the calls cost more than the sums
+        return weights.cumsum(0)[-1]
+    first, second, *others = weights.unbind()
+    return reduce(Tensor.add_, others, first + second)
 
 
-class Categories:
-    """The weights. They live on the host whatever the device, since each change waits for the one before."""
+def scaled(values: Tensor, dtype: torch.dtype) -> Tensor:
+    # CUDA would multiply by the reciprocal of a plain number, which rounds differently.
+    return values / values.new_full((), 255, dtype=dtype) if values.dtype == torch.uint8 else values.to(dtype)
 
-    def __init__(self, rules: Rules, weights: np.ndarray) -> None:
-        """`weights` is K×2d, and K may be 0."""
-        self.rules, self.count, self.features = rules, len(weights), weights.shape[1] // 2
-        self._reserve(weights.T)
-        if rules.rule == "improved" and (weights[:, self.features :] != 1 - weights[:, : self.features]).any():
-            raise CytolabError("the improved rule cannot carry on from what the classic rule learnt; call fit")
 
-    @cached_property
-    def least_overlap(self) -> float:
-        """The first overlap for which overlap / d ≥ ρ, rounding included."""
-        least = self.rules.rho * self.features * (1 - 1e-15)
-        while least / self.features < self.rules.rho:
-            least = math.nextafter(least, math.inf)
-        return least
+def pick(values: Tensor, places: Tensor) -> Tensor:
+    """Of each feature's B×n values, those at B×k places."""
+    return values.gather(2, places.expand(len(values), -1, -1))
 
-    @property
-    def weights(self) -> np.ndarray:
-        """2d×K, as a view."""
-        return self._weights[:, : self.count]
 
-    def replace(self, weights: np.ndarray) -> None:
-        self.weights[:] = weights
-        self._divisors[: self.count] = self.rules.alpha + weights.cumsum(0)[-1]
+def first_places(flags: Tensor, most: int) -> Tensor:
+    """Where each of B sets has its first `most` flags; beyond its last, n."""
+    counts = flags.cumsum(1)
+    wanted = torch.arange(min(most, int(counts[:, -1].max())), device=flags.device)
+    return torch.searchsorted(counts, wanted.repeat(len(flags), 1), right=True)
 
-    def learn(self, sample: np.ndarray) -> int:
-        """Presents one sample, and gives the category that learnt it."""
-        overlap = np.add.reduce(np.minimum(self._weights, sample[:, None]))
-        # The sign that a failed vigilance test gives puts a category behind all that pass.
-        choice = np.copysign(overlap / self._divisors, overlap - self.least_overlap)
-        winner = int(choice.argmax())
-        if winner >= self.count or overlap[winner] < self.least_overlap:
-            winner, weight = self._add(), sample
-        else:
-            weight = self._moved(self._weights[:, winner], sample)
-        self._weights[:, winner] = weight
-        self._divisors[winner] = self.rules.alpha + reduce(add, weight.tolist())
-        return winner
 
-    def _moved(self, weight: np.ndarray, sample: np.ndarray) -> Any:
-        if self.rules.rule == "improved":
-            # Complement coding mirrors each difference, so MDI = MDD, and a category stays a point.
-            gaps = (sample - weight)[: self.features]
-            step = self.rules.delta * np.abs(gaps).min(where=gaps != 0, initial=1)
-            point = weight[: self.features] + step * np.sign(gaps)
-            return np.concatenate([point, 1 - point])
-        beta = self.rules.beta
-        if beta == 1:
-            return np.minimum(weight, sample)
-        return np.where(sample < weight, beta * sample + (1 - beta) * weight, weight)
-
-    def _add(self) -> int:
-        if self.count >= self.rules.max_categories:
-            raise CytolabError(
-                f"Fuzzy ART needs over {self.rules.max_categories:,} categories, the limit; "
-                f"lower rho from {self.rules.rho}, or raise max_categories"
-            )
-        if self.count == len(self._divisors):
-            self._reserve(self.weights)
-        self.count += 1
-        return self.count - 1
-
-    def _reserve(self, weights: np.ndarray) -> None:
-        """Spare columns are 0, so they never beat a category."""
-        self._weights = np.zeros((len(weights), self.count + 16))
-        self._divisors = np.ones(self.count + 16)
-        self.replace(weights)
+@cache
+def _most_failing(rho: float, features: int, dtype: torch.dtype) -> float:
+    """The largest overlap for which overlap / d < ρ, rounding included."""
+    overlap = torch.tensor(rho * features * (1 + 4 * torch.finfo(dtype).eps) if rho else -0.5, dtype=dtype)
+    while overlap / features >= rho:
+        overlap = overlap.nextafter(overlap - 1)
+    return overlap.item()

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..checks import widest_float
+
 _TOUCHING = 1e-18  # a squared distance, in units of the spread, that stands for 0
 
 
@@ -35,7 +37,7 @@ class Cloud:
 
     def draw(self, chances: Tensor, uniform: Tensor) -> Tensor:
         """The B×k places that k numbers in [0, 1) pick, in proportion to B×n chances. Padding changes nothing."""
-        running = chances.cumsum(1, dtype=torch.float64)
+        running = chances.cumsum(1, dtype=widest_float(chances.device))
         return torch.searchsorted(running, uniform * running[:, -1:], right=True).clamp_max_(chances.shape[1] - 1)
 
     def at(self, places: Tensor) -> Tensor:
@@ -84,7 +86,8 @@ class Cloud:
 
 def standardise(points: Tensor, weights: Tensor, dtype: torch.dtype) -> tuple[Cloud, Tensor, Tensor]:
     """The cloud, and the B×1×d origin and B×1×1 spread that take its centres back to the points' units."""
-    shares = (weights.double() / weights.sum(1, keepdim=True, dtype=torch.float64))[:, None]
+    wide = widest_float(points.device)
+    shares = (weights.to(wide) / weights.sum(1, keepdim=True, dtype=wide))[:, None]
     # Subtracting one of the points first is exact enough to keep small differences between large values.
     anchor = points.take_along_dim(shares.argmax(2, keepdim=True), 1)
     anchor = anchor if anchor.dtype == torch.float64 else anchor.to(dtype)
@@ -95,7 +98,7 @@ def standardise(points: Tensor, weights: Tensor, dtype: torch.dtype) -> tuple[Cl
     mean = (moved * shares).sum(2, keepdim=True)
     spread = (moved.sub_(mean).square().sum(1, keepdim=True) * shares).sum(2, keepdim=True).sqrt()
     spread = spread.where(spread > 0, 1)
-    return Cloud.of(moved.div_(spread), shares), anchor + mean.mT.double() * reach, spread.double() * reach
+    return Cloud.of(moved.div_(spread), shares), anchor + mean.mT.to(wide) * reach, spread.to(wide) * reach
 
 
 def drawn_centres(cloud: Cloud, uniform: Tensor, *, far_apart: bool) -> Tensor:
@@ -117,12 +120,18 @@ def iterate(cloud: Cloud, centres: Tensor, m: float, tol: float, max_iter: int) 
     final, active = centres.clone(), torch.arange(len(centres), device=centres.device)
     iterations, settled = torch.full_like(active, max_iter), torch.zeros_like(active, dtype=torch.bool)
     step = cloud.stepper(centres.shape[1], m)
-    for iteration in range(1, max_iter + 1):
-        before, centres = centres, step(centres)
-        moves = (centres - before).abs_().amax((1, 2))
-        if min(moves.tolist()) <= tol:
-            done = moves.double() <= tol
-            final[active], iterations[active[done]], settled[active[done]] = centres, iteration, True
+    # Iterations between two checks. A check waits for the device, and is dear beside an iteration on few points.
+    stride = 16 if not centres.is_cpu else 4 if cloud.lifted.shape[2] <= 256 else 1
+    for before in range(0, max_iter, stride):
+        trail = [centres]
+        for _ in range(min(stride, max_iter - before)):
+            trail.append(centres := step(centres))
+        path = torch.stack(trail)
+        still = path.diff(dim=0).abs_().amax((2, 3)) <= tol
+        if still.any():
+            done, taken = still.any(0), (still.cumsum(0) == 0).sum(0) + 1
+            final[active[done]], iterations[active[done]] = path[taken[done], done], before + taken[done]
+            settled[active] = done
             if done.all():
                 return final, iterations, settled
             cloud, centres, active = cloud[~done], centres[~done], active[~done]
@@ -142,7 +151,7 @@ def squared_distances(points: Tensor, centres: Tensor) -> Tensor:
     return first
 
 
-def memberships(points: Tensor, centres: Tensor, m: float = 2.0) -> Tensor:
+def memberships(points: Tensor, centres: Tensor, m: float) -> Tensor:
     """...×c×n. A point on a centre belongs wholly to it."""
     return memberships_at(squared_distances(points, centres), m)
 
@@ -158,7 +167,7 @@ def nearest_centres(points: Tensor, centres: Tensor) -> Tensor:
     return torch.cat([squared_distances(part, centres).min(0).indices for part in parts])
 
 
-def validity(points: Tensor, weights: Tensor, centres: Tensor, m: float = 2.0) -> dict[str, Tensor]:
+def validity(points: Tensor, weights: Tensor, centres: Tensor, m: float) -> dict[str, Tensor]:
     """J, the partition coefficient and entropy, and the Xie-Beni index (NaN for one cluster), for each set."""
     size, sums = _chunk_size(points, centres.shape[-2]), centres.new_zeros(())
     for part, weight in zip(points.split(size, -2), weights.to(centres).split(size, -1), strict=True):

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ...defaults import defaults
 from ...storage import Saveable
 from ..checks import require, require_count
 from .steps import Cloud
 
+SWARM = defaults("model/fcm_pso_ga")["swarm"]
 SCORED_POINTS = 1024  # the search only has to find the basin; FCM then descends on all the points
 
 
@@ -16,17 +18,17 @@ SCORED_POINTS = 1024  # the search only has to find the basin; FCM then descends
 class Swarm(Saveable):
     """The defaults are those of Lyu, Jiang and Ning, but for `patience`, which they do not give."""
 
-    population: int = 30
-    generations: int = 50
-    patience: int = 10
+    population: int = SWARM["population"]
+    generations: int = SWARM["generations"]
+    patience: int = SWARM["patience"]
     """The search ends after this many generations in which the best J falls by less than `tolerance` of itself."""
-    tolerance: float = 1e-5
-    crossover: float = 0.7
-    mutation: float = 0.3
-    cognitive: float = 1.49
-    social: float = 1.49
-    first_inertia: float = 0.9
-    last_inertia: float = 0.2
+    tolerance: float = SWARM["tolerance"]
+    crossover: float = SWARM["crossover"]
+    mutation: float = SWARM["mutation"]
+    cognitive: float = SWARM["cognitive"]
+    social: float = SWARM["social"]
+    first_inertia: float = SWARM["first_inertia"]
+    last_inertia: float = SWARM["last_inertia"]
 
     def __post_init__(self) -> None:
         require_count("population", self.population, 2)
@@ -79,7 +81,13 @@ class Swarm(Saveable):
             lowest, leader = own_cost.min(1, keepdim=True)
             return lowest, own_best.gather(1, leader.expand(-1, -1, clusters, features))
 
-        history, ended = [best()], [self.generations] * len(x)
+        def lasted() -> Tensor:
+            """The generation at which each set stalled; beyond the history if it has not."""
+            costs = torch.cat([cost for cost, _ in history], 1).flatten(1)
+            stalled = 1 - costs[:, self.patience :] / costs[:, : -self.patience] <= self.tolerance
+            return self.patience + (stalled.cumsum(1) == 0).sum(1)
+
+        history = [best()]
         for age in range(self.generations):
             if fly:
                 velocity.mul_(inertia[age]).addcmul_(to_own[age], own_best - x)
@@ -92,13 +100,7 @@ class Swarm(Saveable):
             cost = cloud.objective(x.clamp_(low, high), m)
             own_best, own_cost = x.where(cost < own_cost, own_best), torch.minimum(cost, own_cost)
             history.append(best())
-            if age + 1 >= self.patience:
-                stalled = (history[-1][0] / history[-1 - self.patience][0]).view(-1).tolist()
-                ended = [
-                    min(end, age + 1) if ratio >= 1 - self.tolerance else end
-                    for end, ratio in zip(ended, stalled, strict=True)
-                ]
-                if max(ended) <= age + 1:
-                    break
-        found = torch.cat([history[end][1][place] for place, end in enumerate(ended)])
-        return found, torch.tensor(ended, device=device)
+            if age % 10 == 9 and lasted().max() < len(history):  # seldom, since it waits for the device
+                break
+        ended = lasted().clamp_max(self.generations)
+        return torch.cat([found for _, found in history], 1)[torch.arange(len(x), device=device), ended], ended

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...defaults import defaults
 from ...models.checks import as_tensor, require, require_count
 from ...models.fcm.algorithm import count_distinct
-from ...models.unique_rows import distinct_rows
+from ...models.unique_rows import unique_rows
 from ..base import Segmentation
 from ..pictures import grey
 from .base import Area, RegionSegmenter, pixel_rows
@@ -26,7 +27,7 @@ class _Baseline(RegionSegmenter):
 class OtsuSegmenter(_Baseline):
     """Thresholds on brightness: one at full depth, or several on 256 bins."""
 
-    clusters: int = 2
+    clusters: int = defaults("model/otsu")["clusters"]
 
     def __post_init__(self) -> None:
         require(self.clusters in (2, 3, 4, 5), "clusters", self.clusters, "2, 3, 4 or 5; more take Otsu's search hours")
@@ -34,13 +35,13 @@ class OtsuSegmenter(_Baseline):
     def label(self, image: np.ndarray, area: Area) -> np.ndarray:
         from skimage.filters import threshold_multiotsu, threshold_otsu
 
-        distinct = distinct_rows(as_tensor(pixel_rows(grey(image), area)))
-        values = distinct.values[:, 0].double().numpy()
+        unique = unique_rows(as_tensor(pixel_rows(grey(image), area)))
+        values = unique.values[:, 0].double().numpy()
         values = values - values.min()
         if image.dtype.kind == "f" or (self.clusters > 2 and values.max() > 255):
             values *= (255 if self.clusters > 2 else 65535) / (values.max() or 1)
         bins = np.rint(values).astype(int)
-        counts = np.bincount(bins, distinct.weights.numpy())
+        counts = np.bincount(bins, unique.weights.numpy())
         if np.count_nonzero(counts) <= self.clusters:
             thresholds = np.flatnonzero(counts)
         elif self.clusters == 2:
@@ -48,14 +49,14 @@ class OtsuSegmenter(_Baseline):
         else:
             thresholds = threshold_multiotsu(classes=self.clusters, hist=counts / counts.sum())
         labels = np.digitize(bins, thresholds, right=True)
-        return distinct.spread(as_tensor(labels.astype(np.uint8))).numpy()
+        return unique.per_row(as_tensor(labels.astype(np.uint8))).numpy()
 
 
 @dataclass(frozen=True, kw_only=True)
 class KMeansSegmenter(_Baseline):
     """Labels run from dark to bright."""
 
-    clusters: int = 4
+    clusters: int = defaults("model/kmeans")["clusters"]
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -64,19 +65,19 @@ class KMeansSegmenter(_Baseline):
     def label(self, image: np.ndarray, area: Area) -> np.ndarray:
         from sklearn.cluster import KMeans
 
-        distinct = distinct_rows(as_tensor(pixel_rows(image, area)))
-        model = KMeans(count_distinct(distinct.values, self.clusters), random_state=self.seed)
-        model.fit(distinct.values.double().numpy(), sample_weight=distinct.weights.numpy())
+        unique = unique_rows(as_tensor(pixel_rows(image, area)))
+        model = KMeans(count_distinct(unique.values, self.clusters), random_state=self.seed)
+        model.fit(unique.values.double().numpy(), sample_weight=unique.weights.numpy())
         ranks = model.cluster_centers_.sum(1).argsort().argsort().astype(np.int32)
-        return distinct.spread(as_tensor(ranks[model.labels_])).numpy()
+        return unique.per_row(as_tensor(ranks[model.labels_])).numpy()
 
 
 @dataclass(frozen=True, kw_only=True)
 class WatershedSegmenter(_Baseline):
     """Floods the gradient of the blurred brightness, from each basin that is `depth` of the steepest slope deep."""
 
-    sigma: float = 2.0
-    depth: float = 0.1
+    sigma: float = defaults("model/watershed")["sigma"]
+    depth: float = defaults("model/watershed")["depth"]
 
     def __post_init__(self) -> None:
         require(0 <= self.sigma <= 100, "sigma", self.sigma, "0 to 100 pixels")
