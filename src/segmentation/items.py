@@ -7,12 +7,12 @@ from typing import Any
 from ..data.reading.sources import match_masks, open_root
 from ..errors import CytolabError
 from .job import Item
-from .regions.mass_locations import BOX, POINT, Mark, checked_mark, read_marks
+from .regions.mass_locations import BOX, POINT, MassLocation, checked_location, read_locations
 
 
 def items_of(images: dict[str, Path], truths: dict[str, list[Path]], settings: Mapping[str, Any]) -> list[Item]:
-    marks = _marks(settings, list(images))
-    return [Item(name, path, truths.get(name, ()), marks.get(name)) for name, path in images.items()]
+    locations = _mass_locations(settings, list(images))
+    return [Item(name, path, truths.get(name, ()), locations.get(name)) for name, path in images.items()]
 
 
 def without_regions(place: str, key: str = "input") -> tuple[str, str | None]:
@@ -32,14 +32,14 @@ def truths_in(images: dict[str, Path], place: str | None) -> dict[str, list[Path
     return match_masks(images, str(place), "truth")
 
 
-def _marks(settings: Mapping[str, Any], names: list[str]) -> dict[str, Mark]:
+def _mass_locations(settings: Mapping[str, Any], names: list[str]) -> dict[str, MassLocation]:
     given = [key for key in ("box", "point", "marks") if settings.get(key) is not None]
     if len(given) > 1:
         raise CytolabError(f"{' and '.join(given)} each say where the mass is; give only one")
     if not given:
         return {}
     if (key := given[0]) == "marks":
-        return read_marks(str(settings[key]), names)
+        return read_locations(str(settings[key]), names)
     if len(names) > 1:
         raise CytolabError(f"{key} is for one image, and there are {len(names):,}; list each one's in marks=CSV")
-    return {names[0]: checked_mark(key, settings[key], BOX if key == "box" else POINT)}
+    return {names[0]: checked_location(key, settings[key], BOX if key == "box" else POINT)}

@@ -1,8 +1,11 @@
-"""Running segmenters over image files, a few at a time, into label images, pictures and one table."""
+"""Running segmenters over image files, in batches that fit in memory, into label images, pictures and one table."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -18,10 +21,11 @@ from .base import Segmentation, Segmenter
 from .pictures import overlay, side_by_side, write_png
 from .regions.base import RegionSegmenter
 from .regions.mass import outline_mass
+from .regions.mass_locations import MassLocation
 from .scores import silhouette
 from .truth import Truth, extreme_cluster
 
-_BATCH_FILES, _BATCH_PIXELS = 16, 2**22
+_BATCH_BYTES = 2**25  # of decoded images; segmenting them takes up to about twenty times as much
 Row = dict[str, Any]
 
 
@@ -30,7 +34,7 @@ class Item:
     name: str
     path: Path
     truth: Sequence[Path] = ()
-    mark: tuple[float, ...] | None = None
+    mass_location: MassLocation | None = None
     """A point or a box, where one mass is to be outlined."""
 
 
@@ -51,32 +55,31 @@ class Job:
     def run(self, items: Sequence[Item]) -> pd.DataFrame:
         """A row for each image and segmenter. `failed` marks those that bad input left without a result."""
         stems = dict(zip((item.name for item in items), output_stems([item.name for item in items]), strict=True))
-        size = max(1, min(_BATCH_FILES, len(items) // (4 * usable_cores())))
-        groups = [items[start : start + size] for start in range(0, len(items), size)]
-
-        def work(group: Sequence[Item]) -> list[Row]:
-            return list(self._rows(group, stems))
-
         on_cpu = all(getattr(segmenter, "device", "cpu") == "cpu" for segmenter in self.segmenters.values())
-        done = parallel_map(work, groups, chunk=1) if on_cpu else map(work, groups)
-        rows = [
-            row for part in tqdm(done, "Segmenting", len(groups), leave=False, delay=2, disable=None) for row in part
-        ]
+        batches = _batches(items, usable_cores() if on_cpu else 1)
+
+        def work(batch: Sequence[Item]) -> list[Row]:
+            return list(self._rows(batch, stems))
+
+        done = parallel_map(work, batches, chunk=1) if on_cpu else map(work, batches)
+        rows = list(chain.from_iterable(tqdm(done, "Segmenting", len(batches), leave=False, delay=2, disable=None)))
         table = pd.DataFrame(rows, dtype=object).convert_dtypes().sort_values("image", kind="stable", ignore_index=True)
         return table.assign(problem=table.pop("problem"))
 
     def _rows(self, items: Sequence[Item], stems: dict[str, str]) -> Iterator[Row]:
         images: list[tuple[Item, np.ndarray]] = []
+        held = 0
         for item in items:
             try:
                 images.append((item, read_pixels(item.path)))
+                held += images[-1][1].nbytes
             except CytolabError as error:
                 yield from (_failure(item, name, error) for name in self.segmenters)
-            if images and (item is items[-1] or sum(image.size for _, image in images) >= _BATCH_PIXELS):
+            if images and (item is items[-1] or held >= _BATCH_BYTES):
                 results = {name: _segment(segmenter, images) for name, segmenter in self.segmenters.items()}
                 for place, (own, image) in enumerate(images):
                     yield from self._record(own, stems[own.name], image, {n: r[place] for n, r in results.items()})
-                images = []
+                images, held = [], 0
 
     def _record(
         self, item: Item, stem: str, image: np.ndarray, results: dict[str, Segmentation | CytolabError]
@@ -109,13 +112,23 @@ class Job:
             if not self.judge_without_truth:
                 return {}, None
             return {"silhouette": -1.0 if found.problem else silhouette(image, labels)}, None
-        truth = Truth.read(item.truth, image.shape, cells=segmenter.outlines_cells, mass=item.mark is not None)
-        if truth.kind == "object" and item.mark is None:
+        truth = Truth.read(item.truth, image.shape, cells=segmenter.outlines_cells, mass=item.mass_location is not None)
+        if truth.kind == "object" and item.mass_location is None:
             labels = extreme_cluster(image, labels, self.foreground, first=int(getattr(segmenter, "mammogram", False)))
         scores = truth.score(np.zeros_like(labels) if found.problem else labels)
         if hasattr(segmenter, "trained_on"):
             scores["trained_on"] = int(pixel_digest(to_rgb8(image)) in segmenter.trained_on)
         return scores, truth.masks[0]
+
+
+def _batches(items: Sequence[Item], workers: int) -> list[Sequence[Item]]:
+    """As few as fit in memory and keep every worker busy, going by the first image. Larger ones end a batch early."""
+    total = 1
+    if len(items) > workers:
+        with suppress(CytolabError):
+            total = read_pixels(items[0].path).nbytes * len(items)
+    count = min(len(items), workers * math.ceil(total / _BATCH_BYTES / workers))
+    return [items[first::count] for first in range(count)]
 
 
 def output_stems(names: Sequence[str]) -> list[str]:
@@ -138,14 +151,14 @@ def output_stems(names: Sequence[str]) -> list[str]:
 
 
 def _segment(segmenter: Segmenter, images: list[tuple[Item, np.ndarray]]) -> list[Segmentation | CytolabError]:
-    (item, image), marked = images[0], any(item.mark for item, _ in images)
-    if len(images) > 1 and marked:
+    (item, image), located = images[0], any(item.mass_location for item, _ in images)
+    if len(images) > 1 and located:
         return [result for one in images for result in _segment(segmenter, [one])]
-    if marked and not isinstance(segmenter, RegionSegmenter):
+    if located and not isinstance(segmenter, RegionSegmenter):
         raise CytolabError("a model that outlines cells takes no box or point; use model=fcm, or leave the marks out")
     try:
-        if item.mark and isinstance(segmenter, RegionSegmenter):
-            return [outline_mass(segmenter, image, item.mark)]
+        if item.mass_location and isinstance(segmenter, RegionSegmenter):
+            return [outline_mass(segmenter, image, item.mass_location)]
         return list(segmenter([image for _, image in images]))
     except CytolabError as error:
         if len(images) > 1:  # one image's fault must not cost the others

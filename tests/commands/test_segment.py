@@ -1,5 +1,7 @@
 import io
 import json
+import subprocess
+import sys
 
 import cv2
 import numpy as np
@@ -13,6 +15,8 @@ from pydicom.uid import JPEG2000Lossless
 
 from cytolab.data.reading.images import read_pixels
 from cytolab.errors import CytolabError
+from cytolab.segmentation import job
+from cytolab.segmentation.base import Segmentation, Segmenter
 
 MODELS = ["fcm_pso", "fcm_ga", "fcm_pso_ga", "fuzzy_art", "fuzzy_art_improved", "otsu", "kmeans", "watershed"]
 
@@ -81,6 +85,27 @@ def test_several_peoples_regions_are_averaged(cytolab, tmp_path):
     save(tmp_path / "set/regions/a_1.png", np.ones((64, 64), np.uint8))
     cytolab("segment", f"input={tmp_path}/set", f"truth={tmp_path}/set/regions", f"output={tmp_path}/out")
     assert pd.read_csv(tmp_path / "out/metrics.csv")["adjusted_rand_index"].tolist() == pytest.approx([0.5])
+
+
+@pytest.mark.parametrize(("first", "largest", "count"), [(64, 4, 3), (8, 5, 3), (128, 1, 10)])
+def test_batches_go_by_memory(discs, monkeypatch, first, largest, count):
+    class Counting(Segmenter):
+        device = "cuda"
+
+        def __call__(self, images):
+            sizes.append(len(images))
+            return [Segmentation(np.zeros(image.shape, np.uint8)) for image in images]
+
+    monkeypatch.setattr(job, "_BATCH_BYTES", 4 * 64 * 64)
+    save(discs / "images/0.png", np.zeros((first, first), np.uint8))
+    sizes, items = [], [job.Item(path.name, path) for path in sorted((discs / "images").iterdir())]
+    assert job.Job({"counting": Counting()}, None).run(items)["image"].tolist() == [item.name for item in items]
+    assert (max(sizes), len(sizes)) == (largest, count)
+
+
+def test_the_fuzzy_segmenters_do_not_import_scikit_learn():
+    code = "import sys, cytolab.commands.segment, cytolab.segmentation.fuzzy; sys.exit('sklearn' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_broken_file_costs_no_other(cytolab, tmp_path):

@@ -36,10 +36,10 @@ class _Candidate:
     figures: dict[str, float]
 
 
-def outline_mass(segmenter: RegionSegmenter, image: np.ndarray, mark: tuple[float, ...]) -> Segmentation:
-    """1 on the mass and 0 elsewhere. `mark` is a point (x, y) or a box (left, top, right, bottom), in pixels."""
+def outline_mass(segmenter: RegionSegmenter, image: np.ndarray, location: tuple[float, ...]) -> Segmentation:
+    """1 on the mass and 0 elsewhere. `location` is a point (x, y) or a box (left, top, right, bottom), in pixels."""
     film = grey(image)
-    boxes = _boxes(mark, *film.shape)
+    boxes = _boxes(location, *film.shape)
     views = [_levelled(film, box) for box in boxes]
     faded = [_faded(view) for view in views]
     candidates = [
@@ -58,21 +58,24 @@ def outline_mass(segmenter: RegionSegmenter, image: np.ndarray, mark: tuple[floa
     return Segmentation(labels, best.figures | {"mass_pixels": int(np.count_nonzero(inside))})
 
 
-def _boxes(mark: tuple[float, ...], height: int, width: int) -> list[Box]:
-    if len(mark) == 2:
+def _boxes(location: tuple[float, ...], height: int, width: int) -> list[Box]:
+    if len(location) == 2:
         corners = [
-            (*(np.array(mark) - half), *(np.array(mark) + half)) for half in _POINT_BOXES * max(height, width) / 2
+            (*(np.array(location) - half), *(np.array(location) + half))
+            for half in _POINT_BOXES * max(height, width) / 2
         ]
     else:
-        corners = [mark]
+        corners = [location]
     boxes = [(round(left), round(top), round(right), round(bottom)) for left, top, right, bottom in corners]
     left, top, right, bottom = boxes[-1]
     if not (4 <= right - left <= 2 * width and 4 <= bottom - top <= 2 * height):
         raise CytolabError(
-            f"the box {list(mark)} is too small or too large; give left, top, right and bottom in pixels"
+            f"the box {list(location)} is too small or too large; give left, top, right and bottom in pixels"
         )
     if not (0 <= (left + right) / 2 < width and 0 <= (top + bottom) / 2 < height):
-        raise CytolabError(f"the mark {list(mark)} lies outside the {width}×{height} image; count from its top left")
+        raise CytolabError(
+            f"the mark {list(location)} lies outside the {width}×{height} image; count from its top left"
+        )
     return [box for box in boxes if box[2] - box[0] >= 4]
 
 
