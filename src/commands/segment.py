@@ -5,8 +5,10 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from ..config import build_model, compose, plain
+from ..data.reading.checking import settle_depth
 from ..data.reading.sources import find_images
 from ..data.reading.tables import write_table
+from ..data.samples import Samples
 from ..errors import CytolabError
 from ..hardware import best_device
 from ..models import saving
@@ -20,6 +22,10 @@ from ..segmentation.summary import print_summary
 def run(cfg: DictConfig) -> None:
     settings, segmenters = plain(cfg), _segmenters(cfg)
     images = find_images(without_regions(cfg.input)[0])
+    if all(segmenter.outlines_cells for segmenter in segmenters.values()):  # the others work at full depth
+        samples = settle_depth(Samples.of_files(images))
+        images = dict(zip(images, samples.table["path"], strict=True))
+        print("".join(f"Note: {note}\n" for note in samples.notes), end="")
     items = items_of(images, truths_in(images, cfg.truth), settings)
     with new_folder(cfg.output) as folder:
         table = Job(segmenters, folder, cfg.foreground).run(items)

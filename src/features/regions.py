@@ -9,6 +9,7 @@ import numpy as np
 
 from ..data.reading.masks import CYTOPLASM, NUCLEUS
 from ..errors import CytolabError
+from ..segmentation.cells.black import on_glass
 
 
 class Unmeasurable(CytolabError):
@@ -75,6 +76,8 @@ class Cell:
         if not width:
             raise Unmeasurable("the mask is empty")
         window = np.s_[max(y - margin, 0) : y + height + margin, max(x - margin, 0) : x + width + margin]
+        if (glass := on_glass(rgb)[0]) is not rgb:
+            rgb = np.where(mask[..., None] > 0, rgb, glass)
         mask = np.ascontiguousarray(mask[window])
         cell = cls(rgb, rgb[window], Region(mask == NUCLEUS), Region(mask == CYTOPLASM), Region(mask > 0))
         if cell.nucleus.area < 2:

@@ -11,7 +11,7 @@ _HOMES = {
     "BPModule": "bp.module",
     "BPNetwork": "bp.network",
     "FuzzyART": "art.estimator",
-    "FuzzyCMeans": "fcm.algorithm",
+    "FuzzyCMeans": "fcm.estimator",
     "ImageNetwork": "resnet.network",
     "KNNLearner": "baselines.learners",
     "LeastSquaresLearner": "baselines.learners",

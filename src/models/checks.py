@@ -20,7 +20,13 @@ def as_tensor(values: Any, device: str | torch.device | None = None) -> Tensor:
             array = array.astype(array.dtype.newbyteorder("="), order="C")
         with warnings.catch_warnings(action="ignore"):  # about read-only arrays, which Pillow gives
             values = torch.from_numpy(array)
-    return values.detach().to(device)
+    device = values.device if device is None else torch.device(device)
+    return values.detach().to(device, widest_float(device) if values.dtype == torch.float64 else None)
+
+
+def widest_float(device: torch.device) -> torch.dtype:
+    """Other devices, such as Apple's MPS, have no float64."""
+    return torch.float64 if device.type in ("cpu", "cuda") else torch.float32
 
 
 def require(holds: bool | np.bool, name: str, value: object, wanted: str) -> None:

@@ -28,7 +28,7 @@ _REGISTERED = {
     "models.mil": ["AttentionPool"],
     "models.bp.network": ["BPNetwork"],
     "models.familiarity": ["Familiarity"],
-    "models.fcm.algorithm": ["FuzzyCMeans"],
+    "models.fcm.estimator": ["FuzzyCMeans"],
     "models.fcm.swarm": ["Swarm"],
     "models.finder.network": ["Finder"],
     "models.resnet.network": ["ImageNetwork"],

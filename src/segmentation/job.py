@@ -14,7 +14,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from ..data.reading.checking import pixel_digest
-from ..data.reading.images import read_pixels, to_rgb8
+from ..data.reading.images import read_pixels, read_rgb, to_rgb8
 from ..errors import CytolabError
 from ..parallel import parallel_map, usable_cores
 from .base import Segmentation, Segmenter
@@ -68,10 +68,10 @@ class Job:
 
     def _rows(self, items: Sequence[Item], stems: dict[str, str]) -> Iterator[Row]:
         images: list[tuple[Item, np.ndarray]] = []
-        held = 0
+        held, in_colour = 0, all(segmenter.outlines_cells for segmenter in self.segmenters.values())
         for item in items:
             try:
-                images.append((item, read_pixels(item.path)))
+                images.append((item, read_rgb(item.path) if in_colour else read_pixels(item.path)))
                 held += images[-1][1].nbytes
             except CytolabError as error:
                 yield from (_failure(item, name, error) for name in self.segmenters)
