@@ -37,7 +37,7 @@ class Gallery:
             for picture, x, y in zip(cards["picture"], cards["x"], cards["y"], strict=True)
         ]
         self.cards = cards
-        places = (cells[cells["flagged"].astype(bool)] if self.classes.screens else cells).head(_MOST_PLACES)
+        places = (cells[cells["flagged"].astype(bool)] if "flagged" in cells else cells).head(_MOST_PLACES)
         shrink = 1 if scene.is_slide else min(1, 640 / max(view.shape))
         view = resized(view, max(1, round(view.shape[1] * shrink)), max(1, round(view.shape[0] * shrink)))
         places = places.assign(x=places["x"] / scene.width, y=places["y"] / scene.height, category=places["predicted"])
@@ -57,7 +57,7 @@ class Gallery:
             Overview(name, view, places.assign(card=[card_of.get((name, cell), -1) for cell in places["cell"]]))
             for name, (_, view, places) in self.views.items()
         ]
-        counts = f"{self.cells:,} cells were found" + f", and {self.flagged:,} flagged" * self.classes.screens
+        counts = f"{self.cells:,} cells were found" + f", and {self.flagged:,} flagged" * ("flagged" in cards)
         notes = [
             *notes,
             f"{counts}. The {len(cards)} of highest {what} in their classes are shown; the download holds these.",

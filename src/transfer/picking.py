@@ -16,11 +16,11 @@ from ..models.checks import require_count
 from ..outputs import new_folder
 from ..review.page import write_review
 
-_MOST_CONSIDERED = 2000
+_MOST_CONSIDERED = 1000
 
 
 def pick(settings: dict[str, Any]) -> pd.DataFrame:
-    """Writes `to_label.csv`, and `review.html` to label them in. Each is the most typical cell of a cluster."""
+    """Writes `to_label.csv`, and `review.html` to label them in."""
     require_count("pick", count := settings["pick"], 2)
     classifier, root = load(settings["run"]), settings["data"]["root"]
     classifier.device = best_device(settings["accelerator"])
@@ -32,9 +32,9 @@ def pick(settings: dict[str, Any]) -> pd.DataFrame:
         vectors = np.nan_to_num(classifier.embed(samples))
         vectors = (vectors - vectors.mean(0)) / (vectors.std(0) + 0.1 * vectors.std(0).mean() + 1e-9)
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-9
-        distances = KMeans(min(count, len(samples)), random_state=0).fit_transform(vectors)
-        chosen = samples.take(np.unique(distances.argmin(0)))
-        calls = classifier.score(chosen).assign(picture=list(map(read_rgb, chosen.table["path"])))
+        calls = classifier.score(samples)
+        chosen = _typical(vectors, calls["predicted"], count)
+        calls = calls.iloc[chosen].assign(picture=list(map(read_rgb, samples.table["path"].iloc[chosen])))
         calls = calls.sort_values(["predicted", "image"], ignore_index=True)
         table = calls[["image"]].assign(label="", suggestion=calls["predicted"])
         write_table(table, folder / "to_label.csv")
@@ -53,3 +53,13 @@ def pick(settings: dict[str, Any]) -> pd.DataFrame:
         f"cytolab adapt run={settings['run']} data.root={root} data.labels=FILE output=DIR"
     )
     return table
+
+
+def _typical(vectors: np.ndarray, calls: pd.Series, count: int) -> list[int]:
+    """The middles of clusters within each call. Calls share the picks by the roots of their sizes."""
+    turns = (calls.groupby(calls).cumcount() + 0.5) / calls.map(calls.value_counts()) ** 0.5
+    chosen = []
+    for call, share in calls[turns.nsmallest(count).index].value_counts().items():
+        rows = np.flatnonzero(calls == call)
+        chosen += rows[np.unique(KMeans(share, random_state=0).fit_transform(vectors[rows]).argmin(0))].tolist()
+    return chosen

@@ -109,7 +109,7 @@ def test_adapt_mends_another_laboratory_and_adds_a_class(cytolab, resnet_run, tm
     truth = after["image"].str.partition("/")[0]
     assert (after["predicted"] == truth).mean() > 0.9 > 0.6 > (before["predicted"] == truth).mean()
     assert after["unfamiliar"].mean() < 0.2 < 0.9 < before["unfamiliar"].mean()
-    assert after["flagged"][truth == "HSIL"].all() and after["flagged"][truth != "HSIL"].mean() < 0.2
+    assert after["flagged"][truth == "HSIL"].all() and not after["flagged"][truth == "debris"].any()
     metrics = metrics_of(tmp_path / "new")
     assert metrics["classes"] == [*GRADES, "debris"] and metrics["cells"] == 36 and metrics["accuracy"] > 0.85
     pd.testing.assert_frame_equal(package.load(tmp_path / "new").predict(more), after)
