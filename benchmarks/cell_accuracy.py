@@ -8,19 +8,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
-from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from cytolab.data.reading.images import read_rgb
+from cytolab.data.fields.scenes import Scene
+from cytolab.data.reading.images import InMemory
 from cytolab.data.reading.sources import open_images, open_root
 from cytolab.data.samples import Samples
 from cytolab.features.measuring import Measurer
+from cytolab.inference.fields.locating import Locator
 from cytolab.segmentation.cells.outliner import CellOutliner
-from cytolab.segmentation.fields.finding import find_cells
 from cytolab.training.outlining import SCORES, score_outlines
 
 from .harness import data_folder, run_cytolab
@@ -52,39 +51,22 @@ def outlines() -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def blood_cells_in(path: Path | InMemory) -> np.ndarray:
+    locator, scene = Locator({"width": 250, "height": 250, "fitted": 0}), Scene(path)
+    finds = [locator.cells(scene, tile, 1)[0] for tile in locator.tiles(scene.box())]
+    return locator.joined(finds, 1)[["x", "y"]].to_numpy(float)
+
+
 def fields() -> pd.DataFrame:
     """A find is right if its centre lies in a published box that no other find has taken."""
     boxes, counts = pd.read_csv(data_folder() / "bccd/white_cells.csv", index_col="image"), []
     for path in sorted((data_folder() / "bccd/images").iterdir()):
-        centres = np.array([(cell.x, cell.y) for cell in find_cells(read_rgb(path), "giemsa")]).reshape(-1, 1, 2)
+        centres = blood_cells_in(path)[:, None]
         own = boxes[boxes.index == path.name].to_numpy()
         inside = ((own[:, :2] <= centres) & (centres <= own[:, 2:])).all(axis=2)
         counts.append((inside[linear_sum_assignment(inside, maximize=True)].sum(), len(centres), len(own)))
     table = pd.DataFrame([np.sum(counts, axis=0)], columns=["right", "found", "cells"])
     return table.assign(recall=table["right"] / table["cells"], precision=table["right"] / table["found"])
-
-
-def mosaics() -> pd.DataFrame:
-    """Fields one by one, and joined into one of over 16 megapixels. A mark takes one find within 20 or 60 pixels."""
-    root, rows = data_folder(), []
-    boxes = pd.read_csv(root / "bccd/white_cells.csv", index_col="image")
-    for folder, stain, marks, reach, across, down in (
-        ("cric_fields", "pap", pd.read_csv(root / "cric_fields/labels.csv", index_col="image")[["x", "y"]], 20, 4, 4),
-        ("bccd/images", "giemsa", (boxes.iloc[:, :2] + boxes.iloc[:, 2:].to_numpy()) / 2, 60, 8, 10),
-    ):
-        paths = sorted((root / folder).glob("*.jpg"))[: across * down]
-        images = [read_rgb(path)[:1029] for path in paths]  # CRIC's heights differ by a few pixels
-        corners = [np.array(divmod(place, across)[::-1]) * images[0].shape[1::-1] for place in range(len(paths))]
-        truth = np.vstack([marks[marks.index == path.name] + at for path, at in zip(paths, corners, strict=True)])
-        mosaic = np.vstack([np.hstack(images[start : start + across]) for start in range(0, len(images), across)])
-        for way, parts in (("one by one", zip(images, corners, strict=True)), ("joined", [(mosaic, 0)])):
-            found = np.array([np.add((cell.x, cell.y), at) for rgb, at in parts for cell in find_cells(rgb, stain)])
-            near = cdist(found, truth) <= reach
-            right = near[linear_sum_assignment(near, maximize=True)].sum()
-            counts = {"marks": len(truth), "right": right, "found": len(found)}
-            twice = len(KDTree(found).query_pairs(3))
-            rows.append({"data": folder, "megapixels": mosaic.size / 3e6, "searched": way, **counts, "twice": twice})
-    return pd.DataFrame(rows)
 
 
 def marrow() -> pd.DataFrame:
@@ -116,6 +98,6 @@ def unet() -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    for figures in (sheet, outlines, fields, mosaics, marrow, unet):
+    for figures in (sheet, outlines, fields, marrow, unet):
         if figures.__name__ in sys.argv[1:] or not sys.argv[1:]:
             print(figures().to_markdown(index=False, floatfmt=".3f"), end="\n\n", flush=True)

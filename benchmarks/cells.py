@@ -11,14 +11,14 @@ import numpy as np
 from skimage.measure import regionprops_table
 from threadpoolctl import threadpool_limits
 
-from cytolab.data.reading.images import read_rgb
+from cytolab.data.reading.images import InMemory, read_rgb
 from cytolab.data.reading.masks import read_cell_mask
 from cytolab.data.reading.sources import open_images
 from cytolab.features import FEATURE_SETS
 from cytolab.features.measuring import Measurer
 from cytolab.parallel import usable_cores
-from cytolab.segmentation.fields.finding import find_cells
 
+from .cell_accuracy import blood_cells_in
 from .harness import Timing, data_folder, fastest, run_cytolab
 
 # The nearest that scikit-image has: no short diameter, extrema or position.
@@ -69,6 +69,10 @@ def _automatic_masks(scratch: Path) -> Iterator[Timing]:
 
 def _fields() -> Iterator[Timing]:
     fields = [read_rgb(path) for path in sorted((data_folder() / "bccd/images").iterdir())[1:21:2]]
+
+    def find_cells(rgb: np.ndarray) -> None:
+        blood_cells_in(InMemory("field", rgb))
+
     find_cells(fields[0])
     singly = fastest(lambda: [find_cells(field) for field in fields], 1)
     yield Timing("find the cells of 10 blood fields of 640×480", singly)

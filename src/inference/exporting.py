@@ -25,9 +25,7 @@ class Graph(nn.Module):
         self.places = [self._place(feed) for feed in feeds]
         self.encoders = nn.ModuleList(feed.module for feed in feeds)
         self.sources = [classifier.inputs.index(member.inputs) for member in classifier.members]
-        self.networks = nn.ModuleList(
-            Answering(member.network, member.familiarity, range(member.network.views)) for member in classifier.members
-        )
+        self.networks = nn.ModuleList(Answering(member, range(member.network.views)) for member in classifier.members)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         encoded = [encoder(inputs[place]) for encoder, place in zip(self.encoders, self.places, strict=True)]

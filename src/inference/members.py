@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..data.inputs import Encoded, Inputs
 from ..hardware import fastest_type
 from ..models.batching import run_in_batches
-from ..models.familiarity import Familiarity
+from ..models.familiarity import Appearance, Familiarity
 from ..models.network import Network
 from ..storage import Saveable
 
@@ -25,14 +25,18 @@ class Member(Saveable):
         weight: float = 1.0,
         shift: list[float] | None = None,
         familiarity: Familiarity | None = None,
+        appearance: Familiarity | None = None,
     ) -> None:
         self.inputs, self.network, self.weight, self.shift = inputs, network, weight, shift
-        self.familiarity = familiarity
+        self.familiarity, self.appearance = familiarity, appearance
+        """Of the training cells' vectors and, for a network on pixels, of their `Appearance`."""
         self._hastened: dict[torch.device, Network] = {}
 
     @property
     def settings(self) -> dict[str, Any]:  # type: ignore[override]
-        return {name: getattr(self, name) for name in ("inputs", "network", "weight", "shift", "familiarity")}
+        return {
+            name: getattr(self, name) for name in ("inputs", "network", "weight", "shift", "familiarity", "appearance")
+        }
 
     def vote(self, logits: Tensor) -> Tensor:
         return (logits * self.weight + torch.tensor(self.shift or 0.0)).log_softmax(1)
@@ -46,8 +50,7 @@ class Member(Saveable):
         self, encoded: Encoded, views: Iterable[int], device: torch.device, among: Tensor | None = None, *, quick: bool
     ) -> Tensor:
         """See `Answering`, for the cells flagged in `among`. NaN for those that it cannot score."""
-        module = Answering(self.hastened(device) if quick else self.network, self.familiarity, views)
-        return on_usable(module, encoded, device, among)
+        return on_usable(Answering(self, views, self.hastened(device) if quick else None), encoded, device, among)
 
     def vectors(self, encoded: Encoded, device: torch.device, among: Tensor | None = None) -> Tensor:
         return on_usable(Calling(self.hastened(device), lambda own, x: own.look(x)[1]), encoded, device, among)
@@ -56,14 +59,18 @@ class Member(Saveable):
 class Answering(nn.Module):
     """Columns: the logits, averaged over `views`; the logarithms of the strangeness and of the attention, or 0."""
 
-    def __init__(self, network: Any, familiarity: Familiarity | None, views: Iterable[int]) -> None:
+    def __init__(self, member: Member, views: Iterable[int], network: Any = None) -> None:
         super().__init__()
-        self.network, self.familiarity, self.views = network, familiarity, list(views)
+        self.network: Any = network or member.network
+        self.views = list(views)
+        self.familiarity, self.appearance, self.describe = member.familiarity, member.appearance, Appearance()
 
     def forward(self, inputs: Tensor) -> Tensor:
         logits, vectors = zip(*(self.network.look(inputs, view) for view in self.views), strict=True)
         nothing = torch.zeros_like(logits[0][:, 0])
         strangeness = self.familiarity(vectors[0]) if self.familiarity and not self.views[0] else nothing
+        if self.appearance and not self.views[0]:
+            strangeness = (strangeness + self.appearance(self.describe(inputs))) / 2
         attention = self.network.attention(inputs) if hasattr(self.network, "attention") else nothing
         return torch.cat([torch.stack(logits).mean(0), strangeness[:, None], attention[:, None]], 1)
 

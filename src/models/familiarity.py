@@ -7,7 +7,7 @@ from ..storage import Saveable
 
 _MOST_DIRECTIONS = 128
 _ROWS_A_DIRECTION = 4
-_HOME_CELLS, _HOME_SHARE, _SHRINKAGE = 1.0, 0.5, 0.5
+_HOME_CELLS, _HOME_SHARE, _SHRINKAGE = 1.0, 0.3, 0.1
 
 
 class Familiarity(nn.Module, Saveable):
@@ -43,7 +43,7 @@ class Familiarity(nn.Module, Saveable):
     def moved(self, vectors: Tensor, labels: Tensor, origins: list[int]) -> Familiarity:
         """For a few labelled vectors of another laboratory. `origins` is each class's place here, or −1 if it is new.
 
-        The old means, all shifted as the new cells are, count for a cell each. The covariance is half the old one.
+        The old means, all shifted as the new cells are, count for a cell each. The old covariance has a share too.
         """
         vectors, is_old = vectors * self.gain, torch.tensor(origins) >= 0
         members = (labels == torch.arange(len(origins))[:, None]).float()
@@ -86,3 +86,20 @@ class Familiarity(nn.Module, Saveable):
     def forward(self, vectors: Tensor) -> Tensor:
         """The logarithm of the distance."""
         return self.distances(vectors).amin(1).log() / 2
+
+
+class Appearance(nn.Module):
+    """From N×H×W×3 uint8 to 23 numbers on colour and sharpness. A network learns to overlook just what they tell."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        pixels = images.permute(0, 3, 1, 2).float() / 255
+        density = (nn.functional.avg_pool2d(pixels, 4).flatten(2) + 0.05).log()
+        places = [int(share * density.shape[2]) for share in (0.03, 0.25, 0.5, 0.75, 0.97)]
+        hues = density - density.mean(1, keepdim=True)
+        spread = (hues - hues.mean(2, keepdim=True)).abs().mean(2)
+        parts, grey = [density.sort(2).values[:, :, places].flatten(1), (spread + 0.005).log()], pixels.mean(1, True)
+        for _ in range(5):
+            edges = (grey[:, :, 1:] - grey[:, :, :-1]).abs().mean((2, 3))
+            parts.append((edges + (grey[..., 1:] - grey[..., :-1]).abs().mean((2, 3)) + 0.002).log())
+            grey = nn.functional.avg_pool2d(grey, 2)
+        return torch.cat(parts, 1)

@@ -13,6 +13,7 @@ from torch import Tensor
 from ..data.batches import class_weights
 from ..data.classes import Classes
 from ..data.folds import Fold
+from ..data.inputs import Pixels
 from ..data.reading.checking import depth_of
 from ..data.reading.images import read_rgb
 from ..data.reading.pixel_size import read_pixel_size
@@ -21,8 +22,8 @@ from ..evaluation.calibration import fit_calibration, safe_threshold
 from ..inference.classifier import Classifier
 from ..inference.counts import counting_rule
 from ..inference.familiar import UNFAMILIAR_SHARE
-from ..inference.members import Member
-from ..models.familiarity import Familiarity
+from ..inference.members import Member, on_usable
+from ..models.familiarity import Appearance, Familiarity
 
 _MOST_REMEMBERED = 1000
 _LEAST_ROUNDING = 0.06  # what bf16 costs, where the machine that trained has none to measure it with
@@ -88,6 +89,9 @@ def learn_familiarity(member: Member, fold: Fold) -> None:
     some = torch.tensor(encoded.usable & (encoded.usable.cumsum() <= _MOST_REMEMBERED))
     vectors = member.vectors(encoded, fold.device, some)
     member.familiarity = Familiarity.of(vectors, torch.tensor(labels)[some], len(fold.classes))
+    if isinstance(member.inputs, Pixels):
+        looks = on_usable(Appearance(), encoded, fold.device, some)
+        member.appearance = Familiarity.of(looks, torch.zeros(len(looks), dtype=torch.long), 1)
 
 
 def familiar_limit(answers: Tensor) -> float:

@@ -12,7 +12,7 @@ from torch import Tensor
 from ..data import splits
 from ..data.classes import NO_CELL, Classes
 from ..data.data_sets import DataSet
-from ..data.inputs import Pixels
+from ..data.inputs import Encoded, Pixels
 from ..data.reading.tables import write_table
 from ..data.samples import Samples
 from ..defaults import defaults
@@ -21,14 +21,13 @@ from ..evaluation.calibration import check_sensitivity, fit_calibration
 from ..evaluation.report import write_report
 from ..evaluation.results import SPLIT_COLUMNS, learnt_cells, record_results
 from ..evaluation.summary import in_words, notes_in_words
-from ..features.embeddings import Embeddings
 from ..hardware import best_device
 from ..inference.classifier import Classifier, load
 from ..inference.counts import counting_rule
-from ..inference.members import Member
+from ..inference.members import Calling, Member, on_usable
 from ..models import saving
 from ..models.baselines.networks import LinearNetwork
-from ..models.familiarity import Familiarity
+from ..models.familiarity import Appearance, Familiarity
 from ..outputs import read_settings
 from ..training import run_folder
 from ..training.calibrating import describe_crops, familiar_limit, set_threshold
@@ -53,23 +52,25 @@ def adapt(settings: dict[str, Any]) -> Classifier:
     classes, samples = _classes(home, samples, data, settings["keep_classes"])
     samples = _with_folds(samples)
     with run_folder.claim(folder, recorded, {}):
-        bodies = Classifier(asdict(home.classes), [_body(member) for member in home.members], crops=home.crops)
-        bodies.device = home.device
-        encoded = bodies.encode(samples)
+        encoded = home.encode(samples)
         if (unusable := ~np.all([own.usable for own in encoded], axis=0)).any():
             raise CytolabError(f"{some_of(samples.table['image'][unusable])} cannot be measured; leave those out")
-        vectors = [member.vectors(own, home.device) for member, own in zip(bodies.members, encoded, strict=True)]
+        described = [_described(member, own, home.device) for member, own in zip(home.members, encoded, strict=True)]
         labels, origins = torch.tensor(classes.numbers(samples.table["label"])), home.classes.numbers(classes).tolist()
 
         def fitted(rows: Tensor) -> list[Member]:
-            pairs = zip(bodies.members, vectors, strict=True)
-            return [_with_head(member, own[rows], labels[rows], classes, origins) for member, own in pairs]
+            return [
+                _with_head(
+                    member, vectors[rows], looks if looks is None else looks[rows], labels[rows], classes, origins
+                )
+                for member, (vectors, looks) in zip(home.members, described, strict=True)
+            ]
 
         answers = torch.zeros(len(encoded), len(samples), len(classes) + 2)
         for fold in samples.table["fold"].unique():
             held_out = torch.tensor((samples.table["fold"] == fold).to_numpy())
             for own, member, inputs in zip(answers, fitted(~held_out), encoded, strict=True):
-                own[held_out] = member.answers(inputs, [0], home.device, held_out, quick=False)
+                own[held_out] = member.answers(inputs, range(member.network.views), home.device, held_out, quick=False)
         keeps_scale = home.screening or "resampling" in samples.table
         classifier = Classifier(
             asdict(classes),
@@ -133,21 +134,29 @@ def _with_folds(samples: Samples) -> Samples:
     return splits.assign_folds(samples, 0)
 
 
-def _body(member: Member) -> Member:
-    """Its `look` gives the vectors that the new head reads."""
+def _described(member: Member, encoded: Encoded, device: torch.device) -> tuple[Tensor, Tensor | None]:
+    """The vectors that the new head reads and, of images, their appearance."""
+    if not isinstance(member.inputs, Pixels):
+        return member.vectors(encoded, device), None
+    body = Calling(member.network, lambda own, images: own.embed(images))
+    return on_usable(body, encoded, device), on_usable(Appearance(), encoded, device)
+
+
+def _with_head(
+    member: Member, vectors: Tensor, looks: Tensor | None, labels: Tensor, classes: Classes, origins: list[int]
+) -> Member:
     network: Any = member.network
-    inputs = Embeddings(member.inputs, network.headless()) if isinstance(member.inputs, Pixels) else member.inputs
-    head = LinearNetwork(inputs.names, [], torch.zeros(1, len(inputs.names)), torch.zeros(1))
-    if hasattr(network, "scaler"):
-        head.scaler = network.scaler
-    return Member(inputs, head, familiarity=member.familiarity)
+    familiarity = _moved(member.familiarity, vectors, labels, origins)
+    if looks is not None:
+        appearance = _moved(member.appearance, looks, labels * 0, [0])
+        head = network.with_head(*familiarity.discriminant())
+        return Member(member.inputs, head, familiarity=familiarity, appearance=appearance)
+    head = LinearNetwork(member.inputs.names, classes.names, *familiarity.discriminant())
+    head.scaler = getattr(network, "scaler", head.scaler)
+    return Member(member.inputs, head, familiarity=familiarity)
 
 
-def _with_head(body: Member, vectors: Tensor, labels: Tensor, classes: Classes, origins: list[int]) -> Member:
-    if body.familiarity:
-        familiarity = body.familiarity.cpu().moved(vectors, labels, origins)
-    else:
-        familiarity = Familiarity.of(vectors, labels, len(classes)).moved(vectors, labels, list(range(len(classes))))
-    head = LinearNetwork(body.inputs.names, classes.names, *familiarity.discriminant())
-    head.scaler = body.network.scaler  # type: ignore[assignment]
-    return Member(body.inputs, head, familiarity=familiarity)
+def _moved(home: Familiarity | None, vectors: Tensor, labels: Tensor, origins: list[int]) -> Familiarity:
+    if home is None:  # a model of format 1
+        home, origins = Familiarity.of(vectors, labels, len(origins)), list(range(len(origins)))
+    return home.cpu().moved(vectors, labels, origins)

@@ -132,11 +132,14 @@ class ImageNetwork(Network):
         quick.precision = precision
         return quick
 
-    def headless(self) -> ImageNetwork:
-        """A copy whose `forward` is this one's `embed`."""
-        body = copy.deepcopy(self)
-        body.head, body._settings = nn.Identity(), self._settings | {"n_classes": 0, "rules": None}
-        return body
+    def with_head(self, weights: Tensor, constants: Tensor) -> ImageNetwork:
+        """A copy that shares the backbone, and whose logits are this linear function of `embed`."""
+        other, linear = copy.copy(self), nn.Linear(*weights.shape[::-1])
+        linear.load_state_dict({"weight": weights, "bias": constants})
+        other._modules = dict(self._modules)
+        other.head = nn.Sequential(nn.BatchNorm1d(self.width, affine=False), linear) if self.readout else linear
+        other._settings = self._settings | {"n_classes": len(weights), "rules": None}
+        return other.eval()
 
     def evidence(self, images: Tensor, classes: Tensor) -> Tensor | None:
         """Grad-CAM: where each image speaks for its class, as N×size×size in [0, 1]. None if there is no map."""
