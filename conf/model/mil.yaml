@@ -8,9 +8,9 @@ model:
 
   hidden: 16     # units that judge each cell's weight; 0 takes the plain mean
   bag: 8         # cells drawn of each patient in a step
-  steps: 200
+  steps: 100
   lr: 1.0e-3
-  penalty: 0.1   # on the squared weights
+  penalty: 1.0   # on the squared weights
 
 embeddings:
   backbone: vit_small_patch14_dinov2.lvd142m
