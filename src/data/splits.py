@@ -1,4 +1,4 @@
-"""Splits that cannot leak: stratified, whole by group, and with identical images on one side."""
+"""Splits that cannot leak: stratified, whole by group, and with the copies of an image on one side."""
 
 import numpy as np
 import pandas as pd
@@ -7,9 +7,11 @@ from scipy.sparse.csgraph import connected_components
 
 from ..defaults import defaults
 from ..errors import CytolabError, some_of
+from .copies.search import with_copies
 from .samples import Samples
 
-_SPLIT = defaults("train")["split"]
+_TRAIN = defaults("train")
+_SPLIT = _TRAIN["split"]
 FOLDS = 5
 NEVER_TESTED = -1
 _SHARE_STEPS = 20
@@ -19,16 +21,18 @@ NO_GROUPS = (
 )
 
 
-def assign_folds(samples: Samples, seed: int) -> Samples:
-    """Adds `fold`, and `unit`: the cells that must stay together, being of one group or identical."""
-    table = samples.table
-    if "group" not in table:
+def assign_folds(samples: Samples, seed: int, join_copies: bool = _TRAIN["join_copies"]) -> Samples:
+    """Adds `fold`, and `unit`: the cells that must stay together, being of one group or copies of one image."""
+    if "group" not in samples.table:
         samples = samples.noting(NO_GROUPS)
+    samples = with_copies(samples) if join_copies else samples.having(copy_of=samples.table["digest"])
+    table = samples.table
     samples = samples.having(unit=_units(table))
     if len(disputed := table[table.groupby("digest")["label"].transform("nunique") > 1]):
         samples = samples.noting(f"Identical images have different labels: {some_of(disputed['image'], 6)}.")
     if "fold" in table:
-        samples = _keep_units_whole(samples, "fold", table["fold"])
+        company = samples.table.groupby(["unit", "fold"])["fold"].transform("size")
+        samples = _keep_units_whole(samples, "fold", -company)
     elif "part" in table:
         if "test" not in set(table["part"]):
             samples = samples.having(part=table["part"].replace("validation", "test"))
@@ -38,9 +42,12 @@ def assign_folds(samples: Samples, seed: int) -> Samples:
         samples = samples.having(fold=np.where(samples.table["part"] == "test", 0, NEVER_TESTED))
     else:
         if (units := samples.table["unit"].nunique()) < FOLDS:
-            raise CytolabError(f"{FOLDS} folds need {FOLDS} groups or more, and the data has {units}; add more")
+            joined = units < table.get("group", table["digest"]).nunique()
+            cause = " once copies and overlapping images are joined (join_copies=true)" * joined
+            raise CytolabError(f"{FOLDS} folds need {FOLDS} groups or more, and the data has {units}{cause}; add more")
         samples = samples.having(fold=_deal(samples.table, FOLDS, seed))
-    return samples if "group" in table else samples.having(group=table["digest"])
+    groups = table.get("group", table["digest"])  # a cell with no group has its digest for one
+    return samples.having(group=groups.mask(groups == table["digest"], table["copy_of"]))
 
 
 def chosen_folds(samples: Samples, fold: int | str) -> list[int]:
@@ -95,7 +102,7 @@ def _spared(table: pd.DataFrame, wanted: np.ndarray) -> pd.Index:
 
 def _units(table: pd.DataFrame) -> np.ndarray:
     """Numbered in the order of group names, so that images and their measurements get the same folds."""
-    pictures = pd.factorize(table["digest"], sort=True)[0]
+    pictures = pd.factorize(table["copy_of"], sort=True)[0]
     if "group" not in table:
         return pictures
     groups = pd.factorize(table["group"], sort=True)[0]
@@ -113,7 +120,12 @@ def _keep_units_whole(samples: Samples, column: str, precedence: pd.Series) -> S
         )
     whole = table[column].to_numpy()[precedence.groupby(table["unit"]).transform("idxmin")]
     if len(moved := table["image"][whole != table[column]]):
-        samples = samples.noting(f"Moved {len(moved)} cells to the {column} of an identical image: {some_of(moved)}.")
+        leaked = table.groupby("copy_of")[column].transform("nunique") > 1
+        tested = leaked[table["part"] == "test"] if column == "part" else leaked
+        samples = samples.noting(
+            f"The given split leaked: {tested.sum():,} of {len(tested):,} {'test ' * (column == 'part')}images had a "
+            f"copy in another {column}. Moved {len(moved):,} images to the {column} of their copies: {some_of(moved)}."
+        )
     return samples.having(**{column: whole})
 
 

@@ -73,3 +73,8 @@ def test_a_class_in_two_of_fifteen_patients_still_leaves_some_for_validation(see
         parts = split(samples, fold, seed=seed).table
         assert set(parts["part"]) == {"train", "validation", "test"}
         assert set(parts["label"][parts["part"] == "train"]) == set(labels)
+
+
+def test_identical_images_go_to_the_fold_that_holds_most_of_them():
+    samples = random_samples(0, 8, group=None, digest=[*"aaabcdef"], fold=[0, 3, 3, 0, 1, 2, 3, 4])
+    assert assign_folds(samples, 0).table["fold"].tolist() == [3, 3, 3, 0, 1, 2, 3, 4]

@@ -1,0 +1,1 @@
+"""Altered and overlapping copies of an image, found by content alone."""
