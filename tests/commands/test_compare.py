@@ -45,3 +45,26 @@ def test_a_folder_with_only_a_hidden_file_is_not_written_to(cytolab, sweep, tmp_
     with pytest.raises(CytolabError, match="not empty"):
         cytolab("compare", f"runs={sweep}", f"output={tmp_path}")
     assert [file.name for file in tmp_path.iterdir()] == [".notes"]
+
+
+def test_runs_before_and_after_a_correction_are_compared_on_the_cells_that_they_share(cytolab, table, tmp_path):
+    before = pd.read_csv(table[1].partition("=")[2]).assign(fold=lambda rows: rows["group"] % 5)
+    after = before.assign(label=before["label"].mask(before["id"] == 0, "high")).drop([1, 2])
+    for name, rows in (("before", before), ("after", after)):
+        rows.to_csv(tmp_path / f"{name}.csv", index=False)
+        cytolab("train", *table, f"data.root={tmp_path}/{name}.csv", "model=knn", f"output={tmp_path}/{name}")
+    cytolab("compare", f"runs=[{tmp_path}/before,{tmp_path}/after]", f"output={tmp_path}/out")
+    values = pd.read_csv(tmp_path / "out/comparison.csv").query("metric == 'accuracy'").set_index("run")["value"]
+    for name in ("before", "after"):
+        shared = pd.read_csv(tmp_path / name / "predictions.csv").query("image > 2")
+        assert values[name] == pytest.approx((shared["label"] == shared["predicted"]).mean())
+    assert (
+        "the 57 test cases that they share with the same label; they have 60, 58"
+        in (tmp_path / "out/comparison.md").read_text()
+    )
+
+
+def test_runs_with_the_same_data_but_another_split_are_refused(cytolab, table, sweep, tmp_path):
+    cytolab("train", *table, "model=knn", "split.seed=1", f"output={tmp_path}/other")
+    with pytest.raises(CytolabError, match="different test cells"):
+        cytolab("compare", f"runs=['{min(sweep.glob('*fold=0'))}',{tmp_path}/other]", f"output={tmp_path}/out")
