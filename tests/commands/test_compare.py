@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pandas as pd
 import pytest
@@ -68,3 +69,13 @@ def test_runs_with_the_same_data_but_another_split_are_refused(cytolab, table, s
     cytolab("train", *table, "model=knn", "split.seed=1", f"output={tmp_path}/other")
     with pytest.raises(CytolabError, match="different test cells"):
         cytolab("compare", f"runs=['{min(sweep.glob('*fold=0'))}',{tmp_path}/other]", f"output={tmp_path}/out")
+
+
+def test_runs_on_diagnoses_are_compared_by_patient(cytolab, sweep, tmp_path):
+    run = shutil.copytree(min(sweep.glob("*fold=0")), tmp_path / "run")
+    patients = pd.read_csv(run / "predictions.csv").drop_duplicates("group").drop(columns="image")
+    patients.to_csv(run / "groups.csv", index=False)
+    (run / "metrics.json").write_text(json.dumps(json.loads((run / "metrics.json").read_text()) | {"unit": "patients"}))
+    cytolab("compare", f"runs=[{run},{run}]", f"output={tmp_path}/out")
+    values = pd.read_csv(tmp_path / "out/comparison.csv").query("metric == 'accuracy'")["value"]
+    assert values.tolist() == pytest.approx([(patients["label"] == patients["predicted"]).mean()] * 2)

@@ -1,6 +1,7 @@
 """Whether two pictures show one piece of a slide: keypoints propose how one lies on the other, and pixels decide."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -43,7 +44,7 @@ class Sketch:
 
     @classmethod
     def of(cls, rgb: np.ndarray) -> Sketch:
-        grey = cv2.cvtColor(np.ascontiguousarray(rgb), cv2.COLOR_RGB2GRAY)
+        grey: Any = cv2.cvtColor(np.ascontiguousarray(rgb), cv2.COLOR_RGB2GRAY)
         left, top, width, height = cv2.boundingRect(cv2.inRange(grey, int(grey[0, 0]) - 1, int(grey[0, 0]) + 1) ^ 255)
         grey = grey[top : top + height, left : left + width] if width else grey  # less any padding
         drawn = np.count_nonzero(np.bincount(grey.ravel())) < _FEWEST_GREYS  # flat shapes all fit one another
@@ -52,7 +53,7 @@ class Sketch:
         grey = cv2.resize(grey.astype(np.float32), size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
         grey = cv2.normalize(grey, grey, 0, 255, cv2.NORM_MINMAX).round().astype(np.uint8)
         sift = cv2.SIFT.create(_KEYPOINTS, contrastThreshold=0.005, enable_precise_upscale=True)
-        points, histograms = ((), None) if drawn else sift.detectAndCompute(grey, None)
+        points, histograms = ((), np.empty(0)) if drawn else sift.detectAndCompute(grey, None)
         x, y, length, angle = np.reshape([(*point.pt, point.size, point.angle) for point in points], (-1, 4)).T
         descriptors = np.sqrt(histograms if points else np.empty((0, 128))) @ np.vstack([_EVEN, _ODD]).T
         descriptors *= 127 / (np.linalg.norm(descriptors, axis=1, keepdims=True) + 1e-9)
@@ -78,14 +79,14 @@ def agreement(first: Sketch, second: Sketch) -> float:
     if (warp := _placement(first, second)) is None:
         return 0
     ours, theirs = (
-        np.float32(cv2.imdecode(np.frombuffer(own.thumbnail, np.uint8), cv2.IMREAD_GRAYSCALE))
+        np.asarray(cv2.imdecode(np.frombuffer(own.thumbnail, np.uint8), cv2.IMREAD_GRAYSCALE), np.float32)
         for own in (first, second)
     )
     halving = np.array([1, 1, 0.5], np.float32)
+    coarse = _detail(cv2.pyrDown(ours)), _detail(cv2.pyrDown(theirs))
+    steps, everywhere = (cv2.TERM_CRITERIA_COUNT + cv2.TERM_CRITERIA_EPS, 8, 3e-3), np.ones(coarse[1].shape, np.uint8)
     try:
-        coarse = _detail(cv2.pyrDown(ours)), _detail(cv2.pyrDown(theirs))
-        steps = (cv2.TERM_CRITERIA_COUNT + cv2.TERM_CRITERIA_EPS, 8, 3e-3)
-        warp = cv2.findTransformECC(*coarse, warp * halving, cv2.MOTION_AFFINE, steps, None, 1)[1] / halving
+        warp = cv2.findTransformECC(*coarse, warp * halving, cv2.MOTION_AFFINE, steps, everywhere, 1)[1] / halving
     except cv2.error:  # it does not converge on unlike pictures
         return 0
     size, back = ours.shape[::-1], cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
@@ -119,7 +120,8 @@ def _placement(first: Sketch, second: Sketch) -> np.ndarray | None:
     if (matches := min(len(set(z.tolist())) for z in ends)) < _FEWEST_MATCHES:
         return None
     fit = cv2.estimateAffine2D if matches > _FEWEST_MATCHES else cv2.estimateAffinePartial2D
-    warp = fit(*(z.view(np.float32).reshape(-1, 2) for z in ends), ransacReprojThreshold=2.5, maxIters=50)[0]
+    source, target = (z.view(np.float32).reshape(-1, 2) for z in ends)
+    warp = fit(source, target, ransacReprojThreshold=2.5, maxIters=50)[0]
     return None if warp is None else (warp * [1, -1 if mirrored[best] else 1, 1]).astype(np.float32)
 
 
