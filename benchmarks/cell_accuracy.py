@@ -20,7 +20,7 @@ from cytolab.data.samples import Samples
 from cytolab.features.measuring import Measurer
 from cytolab.inference.fields.locating import Locator
 from cytolab.segmentation.cells.outliner import CellOutliner
-from cytolab.training.outlining import SCORES, score_outlines
+from cytolab.training.workflows.outlining import SCORES, score_outlines
 
 from .harness import data_folder, run_cytolab
 

@@ -15,6 +15,7 @@ output: null       # the run folder; by default a new one under runs/
 sensitivity: 0.95  # the share of abnormal cells that the threshold is set to flag
 test: true         # false scores validation alone
 report: true
+join_copies: true  # false lets altered and overlapping copies of an image lie on two sides; that leaks
 jobs: null         # folds, sweep jobs or trials at a time; by default one for each GPU or core
 shared_search: false  # true lets several commands, such as the tasks of a SLURM array, work on one search
 fields: null       # whether the images are whole fields; by default they are if they have marks

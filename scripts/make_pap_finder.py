@@ -12,8 +12,8 @@ from cytolab.config import configure
 from cytolab.inference.fields.locating import finder_of
 from cytolab.models import saving
 from cytolab.models.finder.network import PAP_FINDER
-from cytolab.training.screening import fit_finder
 from cytolab.training.workflow import Request, Workflow
+from cytolab.training.workflows.screening import fit_finder
 
 if len(sys.argv) > 2:
     finder = finder_of(sys.argv[2])

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 from .errors import CytolabError
 
 if TYPE_CHECKING:
-    from .api import adapt, train
+    from .api import adapt, audit, train
     from .inference.classifier import load
 
 # OpenMP's threads spin while they wait for each other, which beside other jobs starves the very one that they wait for.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 os.environ.setdefault("KMP_BLOCKTIME", "0")
 
-__all__ = ["CytolabError", "adapt", "load", "train"]
-_HOMES = {"adapt": ".api", "load": ".inference.classifier", "train": ".api"}
+__all__ = ["CytolabError", "adapt", "audit", "load", "train"]
+_HOMES = {"adapt": ".api", "audit": ".api", "load": ".inference.classifier", "train": ".api"}
 
 
 def __getattr__(name: str) -> Any:

@@ -38,17 +38,9 @@ def train(
     `settings` holds any key of the command line, and takes objects for backbones, losses, augmentations,
     callbacks and loggers.
     """
-    if images is None and not (isinstance(labels, str | os.PathLike | None) and groups is None):
-        raise CytolabError("a list of labels or groups goes with images=; for a root, give a labels file")
-    if images is not None and root is not None:
-        raise CytolabError("root and images each give the cells; leave one out")
-    if root is not None or images is not None:
-        data = data or ("table" if Path(root or "").suffix.lower() in TABLE_SUFFIXES else "folder")
-    named = {"model": model, "data": data, "data.root": root, "output": output}
-    named["data.labels"] = labels if images is None else None
-    cfg, objects = configure({key: value for key, value in named.items() if value is not None} | dict(settings or {}))
-    folder = run(Request(cfg, objects, None if images is None else _labelled(images, labels, groups)))
-    if is_follower(dict(cfg.trainer)):  # only the first process of a distributed run writes the model
+    request = _request("train", {"model": model, "output": output}, data, root, images, labels, groups, settings)
+    folder = run(request)
+    if is_follower(dict(request.cfg.trainer)):  # only the first process of a distributed run writes the model
         return None
     return _trained(folder)
 
@@ -82,6 +74,38 @@ def run_adapt(settings: dict[str, Any]) -> Classifier | pd.DataFrame:
     from .transfer.picking import pick
 
     return adapt(settings) if settings["pick"] is None else pick(settings)
+
+
+def audit(
+    data: str | None = None,
+    root: str | os.PathLike | None = None,
+    output: str | os.PathLike | None = None,
+    *,
+    images: Any = None,
+    labels: Any = None,
+    groups: Iterable[object] | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> pd.DataFrame:
+    """`cytolab audit`: writes `audit.csv` and `review.html`, and gives the first. The cells are given as to `train`."""
+    from .review.audit import audit
+
+    request = _request("audit", {"output": output}, data, root, images, labels, groups, settings)
+    return audit(plain(request.cfg, request.objects), request.samples)
+
+
+def _request(
+    verb: str, named: dict[str, Any], data: str | None, root: Any, images: Any, labels: Any, groups: Any, settings: Any
+) -> Request:
+    if images is None and not (isinstance(labels, str | os.PathLike | None) and groups is None):
+        raise CytolabError("a list of labels or groups goes with images=; for a root, give a labels file")
+    if images is not None and root is not None:
+        raise CytolabError("root and images each give the cells; leave one out")
+    if root is not None or images is not None:
+        data = data or ("table" if Path(root or "").suffix.lower() in TABLE_SUFFIXES else "folder")
+    named = named | {"data": data, "data.root": root, "data.labels": labels if images is None else None}
+    given = {key: value for key, value in named.items() if value is not None}
+    cfg, objects = configure(given | dict(settings or {}), verb)
+    return Request(cfg, objects, None if images is None else _labelled(images, labels, groups))
 
 
 def _trained(folder: Path) -> Any:

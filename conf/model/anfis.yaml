@@ -1,6 +1,6 @@
 _target_: cytolab.models.anfis.module.ANFISModule
 name: anfis
-workflow: cytolab.training.classification.Classification
+workflow: cytolab.training.workflows.classification.Classification
 inputs: measurements  # or embeddings
 
 source: fcm           # of the rules: fcm, grid, thesis, or the path of an expert's YAML file

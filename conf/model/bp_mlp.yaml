@@ -1,6 +1,6 @@
 _target_: cytolab.models.bp.module.BPModule
 name: bp_mlp
-workflow: cytolab.training.classification.Classification
+workflow: cytolab.training.workflows.classification.Classification
 inputs: measurements  # or embeddings
 
 hidden: 128

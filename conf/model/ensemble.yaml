@@ -6,4 +6,4 @@ defaults:
   - _self_
 
 name: ensemble
-workflow: cytolab.training.classification.Classification
+workflow: cytolab.training.workflows.classification.Classification

@@ -1,7 +1,7 @@
 # Fuzzy c-means on grey levels or colours.
 _target_: cytolab.segmentation.fuzzy.FCMSegmenter
 name: fcm
-workflow: cytolab.training.segmenting.Segmenting
+workflow: cytolab.training.workflows.segmenting.Segmenting
 
 clusters: 4
 m: 2.0            # the fuzziness, above 1

@@ -1,7 +1,7 @@
 # Fuzzy ART on grey levels or colours, with the classic learning rule.
 _target_: cytolab.segmentation.fuzzy.ARTSegmenter
 name: fuzzy_art
-workflow: cytolab.training.segmenting.Segmenting
+workflow: cytolab.training.workflows.segmenting.Segmenting
 
 rho: 0.75         # the vigilance: higher gives more and finer categories
 alpha: 1.0e-6     # the choice parameter

@@ -1,6 +1,6 @@
 _target_: cytolab.models.baselines.learners.KNNLearner
 name: knn
-workflow: cytolab.training.classification.Classification
+workflow: cytolab.training.workflows.classification.Classification
 inputs: measurements  # or embeddings
 
 k: null         # by default chosen on validation

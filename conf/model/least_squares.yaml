@@ -1,6 +1,6 @@
 _target_: cytolab.models.baselines.learners.LeastSquaresLearner
 name: least_squares
-workflow: cytolab.training.classification.Classification
+workflow: cytolab.training.workflows.classification.Classification
 inputs: measurements  # or embeddings
 
 ridge: null      # 0 is plain least squares; by default chosen on validation

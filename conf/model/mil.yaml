@@ -3,7 +3,7 @@
 model:
   _target_: cytolab.models.mil.MILLearner
   name: mil
-  workflow: cytolab.training.classification.Classification
+  workflow: cytolab.training.workflows.classification.Classification
   inputs: embeddings
 
   hidden: 16     # units that judge each cell's weight; 0 takes the plain mean

@@ -5,7 +5,7 @@ defaults:
 
 _target_: cytolab.models.baselines.probe.ProbeLearner
 name: probe
-workflow: cytolab.training.classification.Classification
+workflow: cytolab.training.workflows.classification.Classification
 inputs: embeddings
 
 balance: null  # as for resnet

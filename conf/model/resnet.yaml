@@ -4,7 +4,7 @@ defaults:
 
 _target_: cytolab.models.resnet.module.ResNetModule
 name: resnet
-workflow: cytolab.training.classification.Classification
+workflow: cytolab.training.workflows.classification.Classification
 inputs: pixels
 
 backbone: resnet18.tv_in1k  # any timm name, hf-hub:OWNER/NAME, or the _target_ of your own module

@@ -1,6 +1,6 @@
 _target_: cytolab.models.baselines.learners.SVMLearner
 name: svm
-workflow: cytolab.training.classification.Classification
+workflow: cytolab.training.workflows.classification.Classification
 inputs: measurements  # or embeddings
 
 C: null          # by default chosen on validation

@@ -1,7 +1,7 @@
 # Learns to outline cells from images with masks. Use its run with `segment run=`, or `features segmenter=`.
 _target_: cytolab.models.unet.module.UNetModule
 name: unet
-workflow: cytolab.training.outlining.Outlining
+workflow: cytolab.training.workflows.outlining.Outlining
 
 backbone: resnet18.tv_in1k  # a convolutional timm model, of which the first four stages are used
 pretrained: true

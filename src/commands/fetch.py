@@ -6,7 +6,7 @@ from ..config import plain
 from ..data.data_sets import DataSet
 from ..models.resnet.network import ImageNetwork
 from ..storage import cache_folder
-from ..training.classification import members_of
+from ..training.workflows.classification import members_of
 
 
 def run(cfg: DictConfig) -> None:

@@ -15,6 +15,7 @@ VERBS = {
     "evaluate": "run=DIR data.root=PATH [data.labels=CSV] output=DIR",
     "predict": "run=DIR input=PATH|SLIDE [fields=true] [groups=CSV|folder] output=CSV",
     "adapt": "run=DIR data.root=PATH [data.labels=CSV] [pick=40] output=DIR",
+    "audit": "data=D data.root=PATH [data.labels=CSV] output=DIR",
     "compare": "runs=[DIR,DIR] output=DIR",
     "export": "run=DIR output=FILE.onnx",
     "features": "input=PATH [masks=DIR] [set=herlev20|marrow23] output=CSV",

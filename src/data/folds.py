@@ -14,13 +14,13 @@ from ..errors import CytolabError, some_of
 from . import splits
 from .classes import Classes
 from .data_sets import DataSet
-from .inputs import Encoded, Inputs
+from .feeding.inputs import Encoded, Inputs
 from .samples import Samples
 
 PARTS = ("train", "validation", "test")
 # By name, since the last two need packages that build on this one, and take seconds to import.
 _INPUTS = {
-    "pixels": "cytolab.data.inputs.Pixels",
+    "pixels": "cytolab.data.feeding.inputs.Pixels",
     "measurements": "cytolab.features.measurements.Measurements",
     "embeddings": "cytolab.features.embeddings.Embeddings",
 }
@@ -77,7 +77,7 @@ def divide(samples: Samples, settings: Mapping[str, Any], device: torch.device) 
     """The folds that the settings ask to test."""
     if settings["fold"] == "labs":
         return _by_laboratory(samples, settings, device)
-    samples = splits.assign_folds(samples, settings["split"]["seed"])
+    samples = splits.assign_folds(samples, settings["split"]["seed"], settings["join_copies"])
     return {
         number: Fold(splits.split(samples, number, **settings["split"]), settings, device)
         for number in splits.chosen_folds(samples, settings["fold"])
@@ -99,7 +99,7 @@ def _by_laboratory(samples: Samples, settings: Mapping[str, Any], device: torch.
         samples = samples.noting(
             f"Not tested, as only one laboratory has them: {some_of(table['label'][alone].unique())}."
         )
-    samples = splits.assign_folds(samples, settings["split"]["seed"])
+    samples = splits.assign_folds(samples, settings["split"]["seed"], settings["join_copies"])
     return {
         number: Fold(
             splits.split(samples.take(~(alone & (numbers == number))), number, **settings["split"]), settings, device

@@ -16,10 +16,10 @@ from ..defaults import defaults
 from ..errors import CytolabError
 from ..hardware import best_device, started_as_slurm_tasks
 from ..storage import cache_folder
-from .batches import BalancedSampler, Batches, PlainSampler, batch_loader
 from .classes import Classes
+from .feeding.batches import BalancedSampler, Batches, PlainSampler, batch_loader
+from .feeding.inputs import Inputs, Pixels
 from .folds import Fold, divide
-from .inputs import Inputs, Pixels
 from .loading import load_samples
 
 _RESNET = defaults("model/resnet")
@@ -100,7 +100,7 @@ class CellDataModule(LightningDataModule):
             rows = PlainSampler(len(labels), own.batch_size, seed if own.shuffle else None)
             rows.epoch = self.position[0]
             return batch_loader(Batches(values, labels, None), rows)
-        from . import augment  # slow to import, and tables need none
+        from .feeding import augment  # slow to import, and tables need none
 
         place = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else ()
         sampler = BalancedSampler(labels, own.batch_size, own.balance, seed, *place)

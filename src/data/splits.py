@@ -17,7 +17,7 @@ NEVER_TESTED = -1
 _SHARE_STEPS = 20
 NO_GROUPS = (
     "The data has no groups, so cells of one patient or slide may lie in both training and test, and the score may be "
-    "too high. Add a group column to a labels file to prevent that."
+    "too high. Add a group column to a labels file, or set data.group_pattern, to prevent that."
 )
 
 
@@ -44,7 +44,10 @@ def assign_folds(samples: Samples, seed: int, join_copies: bool = _TRAIN["join_c
         if (units := samples.table["unit"].nunique()) < FOLDS:
             joined = units < table.get("group", table["digest"]).nunique()
             cause = " once copies and overlapping images are joined (join_copies=true)" * joined
-            raise CytolabError(f"{FOLDS} folds need {FOLDS} groups or more, and the data has {units}{cause}; add more")
+            raise CytolabError(
+                f"{FOLDS} folds need {FOLDS} groups or more, and the data has {units}{cause}; add more, "
+                "or set data.use_groups=false to split by cell, which flatters the score"
+            )
         samples = samples.having(fold=_deal(samples.table, FOLDS, seed))
     groups = table.get("group", table["digest"])  # a cell with no group has its digest for one
     return samples.having(group=groups.mask(groups == table["digest"], table["copy_of"]))

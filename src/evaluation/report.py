@@ -16,7 +16,7 @@ import pandas as pd
 import torch
 
 from ..data.classes import NO_CELL, Classes
-from ..data.inputs import Pixels
+from ..data.feeding.inputs import Pixels
 from ..data.reading.images import read_rgb
 from ..data.reading.tables import read_table
 from ..data.samples import Samples

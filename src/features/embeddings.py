@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from ..data.inputs import Encoded, GraphInput, Inputs, Pixels
+from ..data.feeding.inputs import Encoded, GraphInput, Inputs, Pixels
 from ..data.samples import Samples
 from ..models.batching import run_in_batches
 from ..models.resnet.backbones import patch_side

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..data.inputs import Columns, Encoded, GraphInput, Inputs, feature_input
+from ..data.feeding.inputs import Columns, Encoded, GraphInput, Inputs, feature_input
 from ..data.samples import Samples
 from ..errors import CytolabError
 from ..segmentation.cells.outliner import CellOutliner

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..data.classes import Classes
 from ..data.data_sets import samples_of_table, table_in
-from ..data.inputs import Columns, Encoded, Inputs
+from ..data.feeding.inputs import Columns, Encoded, Inputs
 from ..data.reading.arrays import samples_of_images
 from ..data.reading.checking import check_images
 from ..data.reading.images import FORMAT_1
@@ -224,7 +224,7 @@ class Classifier(saving.Saveable):
             table["unfamiliar"] = ~(table["strangeness"] <= 1)
         if any(hasattr(member.network, "attention") for member in self.members):
             table["attention"] = answers[:, :, -1].nanmean(0).exp().double().numpy().round(5)
-        if "group" in samples.table and not samples.table["group"].equals(samples.table.get("digest")):
+        if "group" in samples.table and not samples.table["group"].isin(samples.table.get("digest", ())).all():
             table["group"] = samples.table["group"]
         return table
 

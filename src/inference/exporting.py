@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from ..data.inputs import GraphInput
+from ..data.feeding.inputs import GraphInput
 from ..storage import atomic
 from .classifier import Classifier
 from .members import Answering

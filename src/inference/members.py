@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..data.inputs import Encoded, Inputs
+from ..data.feeding.inputs import Encoded, Inputs
 from ..hardware import fastest_type
 from ..models.batching import run_in_batches
 from ..models.familiarity import Appearance, Familiarity

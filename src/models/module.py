@@ -8,7 +8,7 @@ from lightning import LightningModule
 from torch import Tensor, nn
 
 from ..data.classes import Classes
-from ..data.inputs import Inputs
+from ..data.feeding.inputs import Inputs
 from . import saving
 
 

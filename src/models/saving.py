@@ -15,7 +15,7 @@ from ..storage import Saveable, atomic
 FORMAT_VERSION = 2
 # The names that model files use, by the module where each lives today. A class may move, but keeps its name here.
 _REGISTERED = {
-    "data.inputs": ["Columns", "Pixels"],
+    "data.feeding.inputs": ["Columns", "Pixels"],
     "features.embeddings": ["Embeddings"],
     "features.measurements": ["Measurements"],
     "features.measuring": ["Measurer"],

@@ -10,10 +10,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..data.batches import class_weights
 from ..data.classes import Classes
+from ..data.feeding.batches import class_weights
+from ..data.feeding.inputs import Pixels
 from ..data.folds import Fold
-from ..data.inputs import Pixels
 from ..data.reading.checking import depth_of
 from ..data.reading.images import read_rgb
 from ..data.reading.pixel_size import read_pixel_size

@@ -12,7 +12,7 @@ from torch import Tensor
 from ..data import splits
 from ..data.classes import NO_CELL, Classes
 from ..data.data_sets import DataSet
-from ..data.inputs import Encoded, Pixels
+from ..data.feeding.inputs import Encoded, Pixels
 from ..data.reading.tables import write_table
 from ..data.samples import Samples
 from ..defaults import defaults

@@ -54,7 +54,7 @@ def evaluate(settings: dict[str, Any]) -> dict[str, Any]:
 
 def _scored(classifier: Classifier, screener: Any, samples: Samples, folder: Path) -> dict[str, Any]:
     if screener:
-        from ..training.screening import score_fields
+        from ..training.workflows.screening import score_fields
 
         return score_fields(screener, samples, folder) | {"threshold": screener.classifier.threshold}
     cells = classifier.score(samples, explain=True)

@@ -11,8 +11,8 @@ from cytolab.commands.main import choices
 from cytolab.config import build_model, compose, plain
 from cytolab.data.classes import Classes
 from cytolab.data.data_sets import DataSet
-from cytolab.training.classification import members_of
 from cytolab.training.workflow import Workflow
+from cytolab.training.workflows.classification import members_of
 
 ROOT = Path(__file__).parents[2]
 

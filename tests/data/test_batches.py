@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from cytolab.data import pixel_store
-from cytolab.data.augment import for_classes
-from cytolab.data.batches import BalancedSampler, Batches, batch_loader
-from cytolab.data.framing import PADDING, Frame
+from cytolab.data.feeding.augment import for_classes
+from cytolab.data.feeding.batches import BalancedSampler, Batches, batch_loader
+from cytolab.data.feeding.framing import PADDING, Frame
 
 
 def two_epochs(workers):

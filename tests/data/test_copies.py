@@ -101,7 +101,7 @@ def test_copies_share_a_fold_and_stand_in_for_groups(paired):
     assert first == second and samples.table["group"].nunique() == 10
     assert "20 images are altered or overlapping copies of one another, in 10 sets" in samples.notes[-1]
     assert assign_folds(paired, 0, join_copies=False).table["group"].nunique() == 20
-    assert assign_folds(paired.having(source="field.png"), 0).table["unit"].nunique() == 20
+    assert assign_folds(paired.having(slide=True), 0).table["unit"].nunique() == 20
 
 
 def test_the_leak_of_a_given_split_is_counted_and_mended(paired):

@@ -3,7 +3,7 @@ import pytest
 import timm
 import torch
 
-from cytolab.data.framing import Frame
+from cytolab.data.feeding.framing import Frame
 from cytolab.errors import CytolabError
 from cytolab.models import saving
 from cytolab.models.resnet.backbones import patch_side

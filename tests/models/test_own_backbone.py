@@ -8,7 +8,7 @@ import timm
 import torch
 from torch import nn
 
-from cytolab.data.inputs import Pixels
+from cytolab.data.feeding.inputs import Pixels
 from cytolab.errors import CytolabError
 from cytolab.inference.classifier import Classifier, Member
 from cytolab.inference.exporting import export

@@ -7,8 +7,8 @@ import pytest
 import torch
 from PIL import Image
 
-from cytolab.data.augment import for_outlines
 from cytolab.data.demo import draw_cell
+from cytolab.data.feeding.augment import for_outlines
 from cytolab.data.reading.checking import pixel_digest
 from cytolab.data.reading.images import read_rgb
 from cytolab.errors import CytolabError

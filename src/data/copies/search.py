@@ -24,9 +24,9 @@ _LEAF, _TREES, _ROUNDS, _PARTNERS = 512, 4, 6, 2
 
 
 def with_copies(samples: Samples) -> Samples:
-    """Adds `copy_of` and `agreement`. Tables have no pixels, and cells with a `source` are grouped by it already."""
+    """Adds `copy_of` and `agreement`. Tables have no pixels to search, and slides too many."""
     table = samples.table
-    if "path" not in table or "source" in table:
+    if "path" not in table or "slide" in table:
         return samples.having(copy_of=table["digest"], agreement=1.0 * table["digest"].duplicated(keep=False))
     samples = samples.having(**dict(find_copies(table)))
     apart = samples.table.groupby("copy_of")["group" if "group" in table else "digest"].transform("nunique") > 1

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...data.batches import BalancedSampler
 from ...data.classes import Classes
+from ...data.feeding.batches import BalancedSampler
 from ...losses.recipes import Loss, build_loss
 from ..tabular.learner import Learner, TrainingRows
 from ..tabular.scaling import ScaledNetwork

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ...data.classes import Classes
-from ...data.inputs import Pixels
+from ...data.feeding.inputs import Pixels
 from ...defaults import defaults
 from ...errors import CytolabError
 from ...losses.recipes import Loss, build_loss

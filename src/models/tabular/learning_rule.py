@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...data.batches import PlainSampler
+from ...data.feeding.batches import PlainSampler
 from ...errors import CytolabError
 from .scaling import CHUNK_VALUES, ScaledNetwork, row_chunks
 

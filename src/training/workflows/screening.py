@@ -7,29 +7,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.batches import BalancedSampler, Batches, batch_loader
-from ..data.classes import NO_CELL, Classes
-from ..data.data_sets import DataSet
-from ..data.fields.cutting import nucleus_radius, with_crops
-from ..data.fields.patches import Patches
-from ..data.fields.scenes import open_scene
-from ..data.folds import Fold
-from ..data.reading.checking import check_images
-from ..data.samples import Samples
-from ..errors import CytolabError
-from ..evaluation.calibration import HIGHEST_THRESHOLD, fit_calibration
-from ..evaluation.detection import described_finds, match, of_marks, read_finds, record_screening
-from ..inference.classifier import Classifier
-from ..inference.fields.locating import LearntLocator, finder_of
-from ..inference.fields.screener import Screener, finder_votes
-from ..models import saving
-from ..models.batching import side_by_side
-from ..models.checks import require_number
-from ..models.finder.network import CROP_SEEN_AS, Finder
-from ..models.network import seeded
-from .calibrating import set_threshold
+from ...data.classes import NO_CELL, Classes
+from ...data.data_sets import DataSet
+from ...data.feeding.batches import BalancedSampler, Batches, batch_loader
+from ...data.fields.cutting import nucleus_radius, with_crops
+from ...data.fields.patches import Patches
+from ...data.fields.scenes import open_scene
+from ...data.folds import Fold
+from ...data.reading.checking import check_images
+from ...data.samples import Samples
+from ...errors import CytolabError
+from ...evaluation.calibration import HIGHEST_THRESHOLD, fit_calibration
+from ...evaluation.detection import described_finds, match, of_marks, read_finds, record_screening
+from ...inference.classifier import Classifier
+from ...inference.fields.locating import LearntLocator, finder_of
+from ...inference.fields.screener import Screener, finder_votes
+from ...models import saving
+from ...models.batching import side_by_side
+from ...models.checks import require_number
+from ...models.finder.network import CROP_SEEN_AS, Finder
+from ...models.network import seeded
+from ..calibrating import set_threshold
+from ..run_folder import fitted_file
 from .classification import Classification
-from .run_folder import fitted_file
 
 _BATCH_SIZE, _EPOCHS = 16, 5
 _LEAST_HEAT = 0.08
@@ -92,9 +92,9 @@ def score_fields(screener: Screener, marks: Samples, folder: Path) -> dict[str, 
 
 
 def fit_finder(fold: Fold, folder: Path, trainer: dict[str, Any]) -> Finder:
-    from ..data.augment import for_finding
-    from ..models.finder.module import FinderModule
-    from .fitting import fit
+    from ...data.feeding.augment import for_finding
+    from ...models.finder.module import FinderModule
+    from ..fitting import fit
 
     own, seed, marks = fold.settings["finder"], fold.settings["seed"], fold.part("train").table
     crop, sides = int(marks["width"].iloc[0]), (marks["side"] * marks["scale"])[marks["side"] > 0]

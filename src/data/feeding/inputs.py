@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..errors import CytolabError, some_of
-from ..storage import Saveable
+from ...errors import CytolabError, some_of
+from ...storage import Saveable
+from ..samples import Samples
 from .framing import Frame
 from .pixel_store import PixelStore
-from .samples import Samples
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ..data.folds import Fold
-from ..data.samples import Samples
-from ..errors import CytolabError, some_of
-from ..evaluation.calibration import fit_calibration, sensitivity_range
-from ..evaluation.results import read_predictions, record_diagnoses
-from ..hardware import best_device
-from ..inference.classifier import Classifier
-from ..inference.groups import GroupSummary, diagnoses
-from ..inference.members import Member
-from ..models.checks import require_count
-from .calibrating import familiar_limit, learn_familiarity, set_threshold, training_crops
+from ...data.folds import Fold
+from ...data.samples import Samples
+from ...errors import CytolabError, some_of
+from ...evaluation.calibration import fit_calibration, sensitivity_range
+from ...evaluation.results import read_predictions, record_diagnoses
+from ...hardware import best_device
+from ...inference.classifier import Classifier
+from ...inference.groups import GroupSummary, diagnoses
+from ...inference.members import Member
+from ...models.checks import require_count
+from ..calibrating import familiar_limit, learn_familiarity, set_threshold, training_crops
 from .classification import Classification
 
 
@@ -33,7 +33,7 @@ class Diagnosing(Classification):
         require_count("patients.cells", most)
         self.finder = None
         if "reach" not in samples.table and (self.settings["fields"] or "slide" in samples.table):
-            from ..inference.fields.sampling import found_cells
+            from ...inference.fields.sampling import found_cells
 
             samples, self.finder = found_cells(
                 samples, self.settings, best_device(self.settings["trainer"]["accelerator"])

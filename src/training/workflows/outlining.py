@@ -7,23 +7,23 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ..config import build_model
-from ..data.augment import for_outlines
-from ..data.batches import BalancedSampler, Batches, PlainSampler, batch_loader
-from ..data.folds import Fold
-from ..data.reading.images import read_rgb
-from ..data.reading.masks import NUCLEUS, read_cell_mask
-from ..data.reading.tables import read_table, write_table
-from ..data.samples import Samples
-from ..errors import CytolabError, some_of
-from ..models import saving
-from ..parallel import parallel_map
-from ..segmentation.base import Segmenter
-from ..segmentation.cells.trained import TrainedOutliner
-from ..segmentation.cells.view import resize
-from ..segmentation.job import Item, Job
-from .fitting import fit
-from .workflow import Workflow
+from ...config import build_model
+from ...data.feeding.augment import for_outlines
+from ...data.feeding.batches import BalancedSampler, Batches, PlainSampler, batch_loader
+from ...data.folds import Fold
+from ...data.reading.images import read_rgb
+from ...data.reading.masks import NUCLEUS, read_cell_mask
+from ...data.reading.tables import read_table, write_table
+from ...data.samples import Samples
+from ...errors import CytolabError, some_of
+from ...models import saving
+from ...parallel import parallel_map
+from ...segmentation.base import Segmenter
+from ...segmentation.cells.trained import TrainedOutliner
+from ...segmentation.cells.view import resize
+from ...segmentation.job import Item, Job
+from ..fitting import fit
+from ..workflow import Workflow
 
 SCORES = ["dice_nucleus", "dice_cell"]
 

@@ -9,22 +9,22 @@ from typing import Any
 import pandas as pd
 import torch
 
-from ..config import build_model, flatten
-from ..data.classes import Classes
-from ..data.folds import Fold
-from ..data.reading.tables import write_table
-from ..data.samples import Samples
-from ..errors import CytolabError, some_of
-from ..evaluation.calibration import check_sensitivity
-from ..evaluation.results import learnt_cells, read_predictions, record_results
-from ..evaluation.summary import in_words, point_figures
-from ..inference.classifier import Classifier, load
-from ..inference.members import Member
-from ..models import saving
-from ..models.tabular.learner import Learner, TrainingRows
-from .calibrating import calibrate
-from .run_folder import fitted_file
-from .workflow import Workflow
+from ...config import build_model, flatten
+from ...data.classes import Classes
+from ...data.folds import Fold
+from ...data.reading.tables import write_table
+from ...data.samples import Samples
+from ...errors import CytolabError, some_of
+from ...evaluation.calibration import check_sensitivity
+from ...evaluation.results import learnt_cells, read_predictions, record_results
+from ...evaluation.summary import in_words, point_figures
+from ...inference.classifier import Classifier, load
+from ...inference.members import Member
+from ...models import saving
+from ...models.tabular.learner import Learner, TrainingRows
+from ..calibrating import calibrate
+from ..run_folder import fitted_file
+from ..workflow import Workflow
 
 _LEARNT = ("train", "validation")
 
@@ -54,7 +54,7 @@ class Classification(Workflow):
             if key.endswith((".weights", ".segmenter")) and run:
                 learnt = learnt_cells(Path(run).expanduser(), ["train"])["digest"]
                 if key.endswith("segmenter"):  # its file knows them wherever it lies
-                    from ..segmentation.cells.trained import load_outliner
+                    from ...segmentation.cells.trained import load_outliner
 
                     learnt = pd.Series(load_outliner(run, key).trained_on)
                 for number, fold in self.folds.items():
@@ -136,7 +136,7 @@ class Classification(Workflow):
 
     def complete(self, metrics: dict[str, Any], samples: Samples) -> None:
         if self.settings["report"]:
-            from ..evaluation.report import write_report
+            from ...evaluation.report import write_report
 
             folders = self.folders
             write_report(self.folder, metrics, samples, lambda n: load(folders[n] / "model.pt"), [*folders.values()])
@@ -170,9 +170,9 @@ class Classification(Workflow):
         return {"inputs": inputs, "network": network.eval(), "history": []}
 
     def _fit_module(self, name: str, model: dict[str, Any], fold: Fold, folder: Path) -> dict[str, Any]:
-        from ..data.module import CellDataModule
-        from .callbacks import GiveUp
-        from .fitting import fit
+        from ...data.module import CellDataModule
+        from ..callbacks import GiveUp
+        from ..fitting import fit
 
         seed, trainer = self.settings["seed"], self.trainer
         # A copy, or a backbone of the user's own would carry one fold's cells into the next.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import CytolabError
+from ...errors import CytolabError
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it calls the network
 

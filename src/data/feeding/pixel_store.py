@@ -9,9 +9,9 @@ from typing import IO
 
 import numpy as np
 
-from ..storage import cache_folder
+from ...storage import cache_folder
+from ..reading.images import read_rgb
 from .framing import Frame
-from .reading.images import read_rgb
 
 
 class PixelStore:

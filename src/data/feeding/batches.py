@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-from ..parallel import leave_signals_to_parent
+from ...parallel import leave_signals_to_parent
 
 Batch = tuple[np.ndarray, int]
 """The rows of one batch, and the seed of its augmentation."""

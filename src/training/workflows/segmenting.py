@@ -5,18 +5,18 @@ from typing import Any
 
 import pandas as pd
 
-from ..config import build_model
-from ..data.data_sets import DataSet
-from ..data.folds import Fold
-from ..data.reading.tables import write_table
-from ..data.samples import Samples
-from ..errors import CytolabError
-from ..models import saving
-from ..segmentation.items import items_of, truths_in, without_regions
-from ..segmentation.job import Job
-from ..segmentation.summary import means_of, print_summary
-from ..segmentation.truth import RANKED_BY
-from .workflow import Workflow
+from ...config import build_model
+from ...data.data_sets import DataSet
+from ...data.folds import Fold
+from ...data.reading.tables import write_table
+from ...data.samples import Samples
+from ...errors import CytolabError
+from ...models import saving
+from ...segmentation.items import items_of, truths_in, without_regions
+from ...segmentation.job import Job
+from ...segmentation.summary import means_of, print_summary
+from ...segmentation.truth import RANKED_BY
+from ..workflow import Workflow
 
 
 class Segmenting(Workflow):

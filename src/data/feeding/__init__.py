@@ -1,0 +1,1 @@
+"""What a network is fed: framed pixels, in augmented batches."""

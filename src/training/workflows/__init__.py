@@ -1,0 +1,1 @@
+"""What each kind of model and data does with a fold."""
