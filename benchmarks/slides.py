@@ -92,7 +92,10 @@ def agreement(slide: pd.DataFrame, fields: pd.DataFrame) -> str:
     corners = fields["image"].str.extract(r"(\d+)_(\d+)").astype(int).to_numpy()
     apart, nearest = KDTree(slide[["x", "y"]]).query(fields[["x", "y"]].to_numpy() + corners)
     same = (apart < 8) & (slide["flagged"].to_numpy()[nearest] == fields["flagged"])
-    return f"of their {len(fields):,} cells the slide has {(apart < 8).mean():.1%}, and {same.mean():.1%} with the same flag, among {len(slide):,}"
+    return (
+        f"of their {len(fields):,} cells the slide has {(apart < 8).mean():.1%}, "
+        f"and {same.mean():.1%} with the same flag, among {len(slide):,}"
+    )
 
 
 def timings() -> Iterator[Timing]:

@@ -269,7 +269,7 @@ def _averaged(models: list[Classifier]) -> Classifier:
             return {name: mean(name, [own[name] for own in values]) for name in values[0]}
         if key == "threshold" and values[0]:  # votes are averaged as logarithms, so thresholds are too
             return float(np.exp(np.log(values).mean()))
-        is_number = isinstance(values[0], float) or key in ("bias", "weights")
+        is_number = isinstance(values[0], float) or key in ("bias", "weights", "shift")
         return np.mean(values, axis=0).tolist() if is_number else values[0]
 
     settings = [model.settings | {"classes": None} for model in models]

@@ -27,7 +27,7 @@ def test_columns_are_matched_by_name_and_rules_are_shown(cytolab, table_run, row
     shuffled.to_excel(tmp_path / "new.xlsx", index=False)
     cytolab("predict", f"run={table_run}", f"input={tmp_path}/new.xlsx", f"output={tmp_path}/p.csv")
     own, new = pd.read_csv(table_run / "predictions.csv").drop(columns="label"), pd.read_csv(tmp_path / "p.csv")
-    pd.testing.assert_frame_equal(own[["image"]].merge(new), own, atol=1e-5)
+    pd.testing.assert_frame_equal(own[["image"]].merge(new), own.drop(columns="group"), atol=1e-5)
     assert package.load(table_run).predict(rows)["predicted"].tolist() == new["predicted"].tolist()
     assert "IF " in (table_run / "report.html").read_text() and own["rules"].notna().all()
 

@@ -18,7 +18,7 @@ def test_predict_gives_the_runs_own_test_predictions(cytolab, resnet_run, cells,
     cytolab("predict", f"run={resnet_run}", f"input={source}", f"output={tmp_path}/p.csv")
     own, new = pd.read_csv(resnet_run / "predictions.csv").drop(columns="label"), pd.read_csv(tmp_path / "p.csv")
     assert len(new) == 96
-    pd.testing.assert_frame_equal(own[["image"]].merge(new), own, atol=1e-5)
+    pd.testing.assert_frame_equal(own[["image"]].merge(new), own.drop(columns="group"), atol=1e-5)
 
 
 def test_one_file_gives_the_same_answer_in_another_lossless_form(resnet_run, cells, tmp_path):

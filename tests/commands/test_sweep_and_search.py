@@ -73,7 +73,7 @@ def test_a_search_over_all_folds_or_of_another_model_is_refused(cytolab, table, 
 def test_folds_sweeps_and_searches_give_side_by_side_what_they_give_in_turn(cytolab, table, tiny, tmp_path):
     commands = {
         "folds": [*table, "model=knn", "fold=all"],
-        "networks": [*tiny, "trainer.max_epochs=1", "fold=all"],
+        "networks": [*tiny, "trainer.max_epochs=1", "-m", "seed=0,1"],
         "sweep": [*table, "-m", "model=knn,svm,least_squares"],
         "search": [*table, "model=anfis", "search=anfis", "search.trials=11", "model.epochs=2"],
     }

@@ -25,7 +25,19 @@ def probabilities(table):
 def test_a_run_folder_holds_what_the_docs_say_and_the_model_has_learnt(resnet_run):
     table, split = predictions(resnet_run), pd.read_csv(resnet_run / "split.csv")
     metrics = json.loads((resnet_run / "metrics.json").read_text())
-    assert list(table) == ["image", "label", "predicted", "p_Normal", "p_ASCUS", "p_LSIL", "p_HSIL", "flagged"]
+    assert list(table) == [
+        "image",
+        "label",
+        "predicted",
+        "p_Normal",
+        "p_ASCUS",
+        "p_LSIL",
+        "p_HSIL",
+        "flagged",
+        "strangeness",
+        "unfamiliar",
+        "group",
+    ]
     assert set(table["image"]) == set(split["image"][split["part"] == "test"])
     assert split.groupby("group")["part"].nunique().max() == 1
     assert metrics["accuracy"] == (table["label"] == table["predicted"]).mean() and metrics["auroc"] > 0.8
@@ -72,7 +84,7 @@ def test_all_folds_test_each_cell_once_and_predict_together(cytolab, tiny, cells
     folds = pd.concat([predictions(tmp_path / f"fold{fold}") for fold in range(5)])
     assert len(pooled) == 96 and pooled.equals(folds.sort_values("image", ignore_index=True))
     together = package.load(tmp_path).predict(cells / "HSIL")
-    assert list(together) == ["image", "predicted", "p_normal", "p_abnormal", "flagged"]
+    assert list(together) == ["image", "predicted", "p_normal", "p_abnormal", "flagged", "strangeness", "unfamiliar"]
     np.testing.assert_allclose(probabilities(together).sum(1), 1, atol=1e-6)
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cytolab.data import pixel_store
+from cytolab.data.feeding import pixel_store
 from cytolab.data.feeding.augment import for_classes
 from cytolab.data.feeding.batches import BalancedSampler, Batches, batch_loader
 from cytolab.data.feeding.framing import PADDING, Frame

@@ -86,7 +86,7 @@ def test_spellings_of_a_class_match_and_severity_gives_the_order(tmp_path):
 
 def test_an_unknown_class_says_how_to_merge_or_drop_it_and_both_work(tmp_path):
     make(tmp_path, "Normal/1.png", "HSIL/2.png", "ASC-H/3.png")
-    with pytest.raises(CytolabError, match=r"'data.merge=\{ASC-H:HSIL\}'.*'data.drop=\[ASC-H\]'"):
+    with pytest.raises(CytolabError, match=r"'data.merge=\{ASC-H:CLASS\}'.*'data.drop=\[ASC-H\]'"):
         load(tmp_path, data="tct")
     assert column(load(tmp_path, "data.merge={ASC-H:HSIL}", data="tct"))["ASC-H/3.png"] == "HSIL"
     dropped = load(tmp_path, "data.drop=[ASC-H]", data="tct")

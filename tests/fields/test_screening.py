@@ -19,6 +19,7 @@ from cytolab.evaluation.detection import froc, match, of_marks
 from cytolab.inference.fields import locating
 from cytolab.inference.fields.pictures import class_colours
 from cytolab.inference.fields.screener import Screener
+from cytolab.training.workflows.screening import _threshold
 
 
 def metrics_of(run):
@@ -230,6 +231,21 @@ def test_a_model_of_close_cut_cells_gets_close_cut_cells(fields_run, fields):
     finds, crops = Screener(model).locator.cells(scene, scene.box(), 1)
     sides = [crop.shape[0] for crop, sure in zip(crops, finds["is_cell"] > 0, strict=True) if sure]
     assert 44 < np.median(sides) < 60 and len(set(sides)) > 1  # these cells are drawn about 50 pixels across
+
+
+def test_one_lost_or_dismissed_mark_does_not_get_every_normal_cell_flagged():
+    classes = Classes(["Normal", "HSIL"], ["Normal"]).with_no_cell()
+    normal = np.linspace(0.001, 0.3, 300)
+
+    def threshold(*lowest):
+        scores = np.concatenate([lowest, np.linspace(0.25, 1, 100 - len(lowest)), normal])
+        table = pd.DataFrame({"label": ["HSIL"] * 100 + ["Normal"] * 300, "group": range(400), "p_HSIL": scores})
+        return _threshold(table.assign(p_Normal=1 - scores, **{"p_no cell": 0.0}), classes, 0.95)
+
+    assert threshold()[0] > 0.25 and not threshold()[1]
+    assert threshold(0, 0, 0, 1e-4, 0.1)[0] == pytest.approx(0.1, rel=1e-3)
+    limit, (note,) = threshold(*[0] * 8)
+    assert (normal >= limit).mean() == pytest.approx(1 / 3, abs=0.01) and "8.0% were never found" in note
 
 
 def test_graver_classes_are_darker_and_normal_ones_green():

@@ -26,7 +26,9 @@ def assert_onnx_agrees(cytolab, run, source, scratch):
     cytolab("export", f"run={run}", f"output={scratch}/model.onnx")
     session = onnxruntime.InferenceSession(scratch / "model.onnx", providers=["CPUExecutionProvider"])
     metadata = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
-    expected, feeds = package.load(run).predict(source), {}
+    model = package.load(run)
+    model.exact = True
+    expected, feeds = model.predict(source), {}
     for name, recipe in metadata["preprocessing"].items():
         if "columns" not in recipe:
             feeds[name] = np.stack([framed(source / image, recipe) for image in expected["image"]])
@@ -35,7 +37,8 @@ def assert_onnx_agrees(cytolab, run, source, scratch):
             cytolab("features", f"run={run}", f"input={source}", f"output={scratch}/features.csv")
         rows = pd.read_csv(scratch / "features.csv" if source.is_dir() else source)
         feeds[name] = rows[recipe["columns"]].to_numpy(np.float32)
-    probabilities, predicted, flagged = session.run(None, feeds)
+    probabilities, predicted, flagged, strangeness, _ = session.run(None, feeds)
+    np.testing.assert_allclose(strangeness, expected["strangeness"], rtol=0.01)
     np.testing.assert_allclose(probabilities, expected[[f"p_{name}" for name in metadata["classes"]]], atol=1e-3)
     assert np.array(metadata["classes"])[predicted].tolist() == expected["predicted"].tolist()
     assert flagged.tolist() == expected["flagged"].tolist()
@@ -56,16 +59,27 @@ def test_models_of_measurements(cytolab, table, tmp_path, model):
 
 
 @pytest.fixture
-def small_best(cells, tmp_path):
+def small_ensemble(cells, tmp_path):
     """With data=folder, which has no order of severity."""
     torch.save(timm.create_model("test_vit").state_dict(), tmp_path / "weights.pth")
     network = ["backbone=test_vit", "size=32", f"weights={tmp_path}/weights.pth", "views=1"]
     small = [f"{home}.{setting}" for home in ("embeddings", "model.members.network") for setting in network]
-    return ["experiment=best", "data=folder", f"data.root={cells}", "trainer.max_epochs=1", *small]
+    return ["model=ensemble", "data=folder", f"data.root={cells}", "trainer.max_epochs=1", *small]
 
 
-def test_the_best_recipe_with_a_member_added_trains_reports_and_exports(cytolab, small_best, cells, tmp_path):
-    cytolab("train", *small_best, "+model@model.members.measurements=svm", f"output={tmp_path}/run")
+def test_the_best_recipe_with_a_member_added_trains_reports_and_exports(cytolab, small_ensemble, cells, tmp_path):
+    second = [
+        f"model.members.convnext.{word}"
+        for word in ("backbone=test_convnext", "pretrained=false", "size=32", "views=1")
+    ]
+    cytolab(
+        "train",
+        "experiment=best",
+        *small_ensemble[1:],
+        *second,
+        "+model@model.members.measurements=svm",
+        f"output={tmp_path}/run",
+    )
     own = pd.read_csv(tmp_path / "run/predictions.csv")
     again = own[["image"]].merge(package.load(tmp_path / "run").predict(cells))
     np.testing.assert_allclose(again["p_HSIL"], own["p_HSIL"], atol=1e-4)
@@ -73,8 +87,10 @@ def test_the_best_recipe_with_a_member_added_trains_reports_and_exports(cytolab,
     assert_onnx_agrees(cytolab, tmp_path / "run", cells / "LSIL", tmp_path)
 
 
-def test_the_folds_of_a_run_share_their_frozen_backbone(cytolab, small_best, cells, tmp_path):
-    cytolab("train", *small_best, "model.members.network=null", "fold=all", "report=false", f"output={tmp_path}/run")
+def test_the_folds_of_a_run_share_their_frozen_backbone(cytolab, small_ensemble, cells, tmp_path):
+    cytolab(
+        "train", *small_ensemble, "model.members.network=null", "fold=all", "report=false", f"output={tmp_path}/run"
+    )
     model = package.load(tmp_path / "run")
     assert (len(model.members), len(model.inputs)) == (5, 1)
     shared = model.predict(cells / "LSIL")

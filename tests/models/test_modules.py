@@ -166,7 +166,7 @@ def like_mps(simulator, simulated_device, monkeypatch):
     simulator.float64, autocast = False, torch.autocast
     monkeypatch.setattr(torch, "autocast", lambda device, **options: autocast("cpu", **options))
     monkeypatch.setattr(
-        import_module("torch.optim.optimizer"), "_get_fused_kernels_supported_devices", lambda: ["meta"]
+        import_module("torch.optim.optimizer"), "_get_fused_kernels_supported_devices", lambda: ["meta", "cpu"]
     )
     return simulated_device
 

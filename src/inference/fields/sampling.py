@@ -65,10 +65,8 @@ def found_cells(scenes: Samples, settings: Mapping[str, Any], device: torch.devi
     table = pd.DataFrame([row for rows in found for row in rows])
     if empty := sorted({*scenes.table["group"]} - {*table.get("group", ())}):
         raise CytolabError(f"no cell was found for {some_of(empty)}; check data.stain and finder.crop, or remove them")
-    cells = replace(
-        check_images(with_crops(replace(scenes, table=table.drop(columns="slide", errors="ignore")), crop), False),
-        skipped=scenes.skipped,
-    )
+    cells = with_crops(replace(scenes, table=table.drop(columns="slide", errors="ignore")), crop)
+    cells = replace(check_images(cells, False), skipped=scenes.skipped)
     cells = cells.noting(
         f"Found {len(cells):,} cells in {len(scenes):,} fields or slides; crops are {crop} pixels across."
     )

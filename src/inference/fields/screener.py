@@ -33,7 +33,9 @@ class Screener:
         """How the classifier and its own finder judge a find together."""
         self.classifier, self.classes = classifier, classifier.classes
         if self.rule:
-            self.classifier = classifier.changed(scale=own["weights"][0], bias=None, threshold=own["threshold"])
+            self.classifier = classifier.changed(
+                scale=own["weights"][0], bias=[-value for value in own["shift"]], threshold=own["threshold"]
+            )
         elif isinstance(self.locator, LearntLocator):  # nothing will reject its wrong finds
             self.locator.least = self.locator.finder.fields["sure"]
         for member in classifier.members:
@@ -46,7 +48,9 @@ class Screener:
         evidence: Any = 0.0
         if self.rule and crops:
             own, *others = self.rule["weights"]
-            evidence = np.tensordot(others, finder_votes(finds, self.classes), 1) + self.rule["bias"]
+            evidence = (
+                np.tensordot(others, finder_votes(finds, self.classes), 1) + self.rule["bias"] + self.rule["shift"]
+            )
             evidence = torch.tensor(evidence / own, dtype=torch.float32)
         table = self.classifier.score(Samples.of_files(cells), explain=True, evidence=evidence).drop(columns="image")
         finds = finds.assign(

@@ -33,6 +33,7 @@ from .classification import Classification
 
 _BATCH_SIZE, _EPOCHS = 16, 5
 _LEAST_HEAT = 0.08
+_MOST_FLAGGED = 1 / 3
 _FOUND_OVER_WRONG = 12
 """A marked cell that is lost weighs as much as so many finds with no mark, which may well be cells."""
 
@@ -177,7 +178,14 @@ def _rule(
 ) -> tuple[dict[str, Any], list[str]]:
     """How much the classifier and each map count, and the thresholds for flagging and for keeping a find."""
     classes = classifier.classes
-    alone = {"finder": finder, "weights": [1.0, 0, 0], "bias": [0.0] * len(classes), "threshold": classifier.threshold}
+    nothing = [0.0] * len(classes)
+    alone = {
+        "finder": finder,
+        "weights": [1, 0, 0],
+        "bias": nothing,
+        "shift": nothing,
+        "threshold": classifier.threshold,
+    }
     finds = Screener(classifier.changed(screening=alone)).in_marked_areas(marks, rejecting=False)
     if not len(finds):
         raise CytolabError(
@@ -192,24 +200,36 @@ def _rule(
     logits = np.tensordot(weights, votes, 1) + bias
     finds[classes.probability_columns] = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
     predictions = of_marks(marks, finds, classes)
-    # No threshold can flag a cell that was never found, so those use up the misses that are allowed.
-    probabilities = predictions[classes.probability_columns].to_numpy(float)
-    threshold, notes = set_threshold(classes, probabilities, marks, sensitivity)
-    scores = classes.suspicion(probabilities)[~marks["label"].isin(classes.normal)]
-    if threshold and scores.any() and not scores.all() and threshold < (lowest := scores[scores > 0].min()) / 2:
-        threshold = min(float(lowest) * (1 - 1e-4), HIGHEST_THRESHOLD)
-        notes = [
-            f"The finder alone misses {(scores == 0).mean():.1%} of the abnormal validation cells, too many to "
-            f"vouch for {sensitivity:.0%} sensitivity; the threshold lies below all that it found."
-        ]
+    threshold, notes = _threshold(predictions, classes, sensitivity)
     keep = _best_cut(1 - finds[f"p_{NO_CELL}"].to_numpy(), matched)
-    return {
-        "finder": finder,
-        "weights": weights.tolist(),
-        "bias": bias.tolist(),
-        "threshold": threshold,
-        "keep": keep,
-    }, notes
+    # As on crops, the call treats the classes of cells as equally common.
+    counts = np.bincount(labels, minlength=len(classes))[:-1] + 1
+    shift = [*np.log(counts.max() / counts).clip(max=3).tolist(), 0.0]
+    rule = {"weights": weights.tolist(), "bias": bias.tolist(), "shift": shift, "threshold": threshold, "keep": keep}
+    return {"finder": finder, **rule}, notes
+
+
+def _threshold(predictions: pd.DataFrame, classes: Classes, sensitivity: float) -> tuple[float | None, list[str]]:
+    """Cells that were never found use up the misses that are allowed, and the rest may leave no room for a margin.
+
+    So the margin is given up where it would flag over a third of the normal cells.
+    """
+    probabilities = predictions[classes.probability_columns].to_numpy(float)
+    threshold, notes = set_threshold(classes, probabilities, predictions, sensitivity)
+    if threshold is None:
+        return None, []
+    scores, normal = classes.suspicion(probabilities), predictions["label"].isin(classes.normal).to_numpy()
+    lowest = np.sort(scores[~normal])
+    bearable = np.quantile(scores[normal], 1 - _MOST_FLAGGED) if normal.any() else min(lowest[lowest > 0], default=0)
+    unmargined = lowest[max(0, int((1 - sensitivity) * (len(lowest) + 1)) - 1)] if len(lowest) else threshold
+    raised = min(unmargined or bearable, bearable, HIGHEST_THRESHOLD) * (1 - 1e-4)
+    if raised <= threshold:
+        return threshold, notes
+    return float(raised), [
+        f"The threshold flags {(lowest >= raised).mean():.1%} of the abnormal validation cells, of which "
+        f"{(lowest == 0).mean():.1%} were never found. It has no margin to vouch for {sensitivity:.0%} on new fields, "
+        "as one would flag over a third of the normal cells."
+    ]
 
 
 def _best_cut(scores: np.ndarray, matched: np.ndarray) -> float:
