@@ -10,7 +10,9 @@ from pathlib import Path
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 SECTIONS = {
     "training": "Training the ResNet",
-    "commands": "Prediction and the other commands",
+    "prediction": "Prediction, adapting, and a busy machine",
+    "slides": "Fields and slides",
+    "commands": "The other commands",
     "fuzzy": "FCM and Fuzzy ART",
     "cells": "Outlining and measuring cells",
     "anfis": "ANFIS",
@@ -20,7 +22,8 @@ INTRODUCTION = """# Performance
 `python -m benchmarks` writes this page. It times cytolab and each peer in one run, on an idle machine;
 [development.md](development.md) says how to set it up. Commands are timed whole, start-up included, unless the row says
 otherwise. A target in × is the speed-up that we aim for. The plain recipe is `benchmarks/plain.py`: ResNet-18 at
-224 pixels for 15 epochs, with timm, Lightning and albumentations at their defaults.
+224 pixels for 15 epochs, with timm, Lightning and albumentations at their defaults. The [audit's page](audit.md) has
+its times, and those of the search for copies.
 """
 
 

@@ -9,14 +9,11 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import timm
-
 import cytolab
 from cytolab.commands.main import run
 from cytolab.data.demo import write_cells
 
-from . import plain
-from .harness import Timing, data_folder, fastest, herlev_settings, run_cytolab, run_python
+from .harness import Timing, data_folder, fastest, herlev_settings, run_cytolab, run_python, trained
 
 ROW_MODELS = ("anfis", "bp_mlp", "knn", "svm", "least_squares")
 
@@ -45,13 +42,6 @@ def resnet(scratch: Path) -> Iterator[Timing]:
             shutil.copy(path, scratch / str(count))
         seconds, memory = run_cytolab(*predict, f"input={scratch / str(count)}")
         yield Timing(f"`predict`, ResNet, {count:,} images", seconds, note=f"{memory:.2f} GB")
-    classifier, model = cytolab.load(run_folder), timm.create_model("resnet18", num_classes=4).eval()
-    for count, batch in ((100, 1), (100, 32), (1000, 32)):
-        repeats = 3 if count == 100 else 1
-        ours = fastest(lambda n=count: classifier.predict(scratch / str(n)), repeats)
-        theirs = fastest(lambda n=count, b=batch: plain.predict(model, cells[:n], 96, 4, b), repeats)
-        work = f"`Classifier.predict`, ResNet, {count:,} images"
-        yield Timing(work, ours, f"timm loop, batches of {batch}", theirs, "2×")
     yield Timing("`export`, ResNet", run_cytolab("export", f"run={run_folder}", f"output={scratch}/m.onnx")[0])
     write_cells(scratch / "new", 100, seed=1)
     evaluate = ["evaluate", f"run={run_folder}", f"data.root={scratch}/new", "include_seen=true", f"output={scratch}/e"]
@@ -71,9 +61,28 @@ def tables(scratch: Path) -> Iterator[Timing]:
     search = run_cytolab("train", "model=anfis", "search=anfis", *sheet, f"output={scratch}/search")[0]
     yield Timing("`search=anfis` on Herlev's sheet, 20 trials and the winner", search, target="60 s")
 
+    yield Timing(
+        "`train model=anfis` on Herlev's sheet, five folds",
+        run_cytolab("train", "model=anfis", *sheet, "fold=all", f"output={scratch}/five")[0],
+    )
+
+
+def patients(scratch: Path) -> Iterator[Timing]:
+    """The cache is filled by the first run, if it is not already."""
+    apl = [
+        "model=mil",
+        "data=folder",
+        f"data.root={data_folder()}/apl",
+        f"data.labels={data_folder()}/apl/patients.csv",
+    ]
+    trained("apl", *apl, "fold=all")
+    seconds = run_cytolab("train", *apl, "fold=all", f"output={scratch}/mil")[0]
+    yield Timing("`train model=mil fold=all`, 4,920 cells of 82 patients, cached", seconds, target="30 s")
+
 
 def timings() -> Iterator[Timing]:
     yield from start_up()
     with tempfile.TemporaryDirectory() as scratch:
         yield from resnet(Path(scratch))
         yield from tables(Path(scratch))
+        yield from patients(Path(scratch))

@@ -55,6 +55,14 @@ def run_cytolab(*arguments: object) -> tuple[float, float]:
     return run_python("-m", "cytolab", *arguments)
 
 
+def trained(name: str, *settings: str) -> Path:
+    """The run `name` in the folder CYTOLAB_BENCHMARK_RUNS, by default runs/benchmarks. It is trained only once."""
+    run = Path(os.environ.get("CYTOLAB_BENCHMARK_RUNS", "runs/benchmarks"), name).absolute()
+    if not (run / "metrics.json").exists():
+        run_cytolab("train", *settings, f"output={run}")
+    return run
+
+
 def herlev_settings(data: str = "herlev") -> list[str]:
     """Herlev with its five shared folds."""
     folder = data_folder() / "herlev"

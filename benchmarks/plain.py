@@ -43,9 +43,3 @@ class Recipe(lightning.LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.AdamW(self.parameters(), 1e-3)
-
-
-@torch.no_grad()
-def predict(model: torch.nn.Module, paths: list, size: int, views: int, batch: int) -> torch.Tensor:
-    loader = torch.utils.data.DataLoader(Files(paths, [0] * len(paths), size, training=False), batch)
-    return torch.cat([sum(model(images.rot90(turn, (2, 3))) for turn in range(views)) for images, _ in loader])

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.results OUTPUT`: the tables of docs/results.md. Finished runs in OUTPUT are used again."""
+"""`python -m benchmarks.results OUTPUT`: the table of docs/results.md. Finished runs in OUTPUT are used again."""
 
 import sys
 from dataclasses import dataclass
@@ -11,21 +11,18 @@ import pandas as pd
 from cytolab.data.classes import Classes
 from cytolab.evaluation.comparison import Tested
 from cytolab.evaluation.summary import figure, summarise
-from cytolab.outputs import is_finished, read_metrics
+from cytolab.outputs import is_finished
 
 from .commands import ROW_MODELS, quietly
 from .harness import data_folder, herlev_settings
 
-MODELS = {"best": ["experiment=best"]} | {
-    name: [f"model={name}"] for name in ("dino", "resnet_weighted", "resnet", "probe", *ROW_MODELS)
-}
-INGREDIENTS = {
-    "last_layer": ["model=probe", "embeddings.readout=backbone"],
-    "probe": MODELS["probe"],
-    "frozen_dino": ["experiment=best", "model.members.network=null"],
-    "dino": MODELS["dino"],
-    "best": MODELS["best"],
-}
+MODELS = {name: [f"model={name}"] for name in ("resnet_weighted", "probe", *ROW_MODELS)}
+MODELS["frozen_dino"] = [
+    "model=probe",
+    "embeddings.backbone=vit_small_patch14_dinov2.lvd142m",
+    "embeddings.size=224",
+    "embeddings.depth=0.67",
+]
 FIGURES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
@@ -44,9 +41,9 @@ class Data:
         folders = [output / self.name / model / f"fold{fold}" for fold in range(self.folds)]
         for fold, folder in enumerate(folders):
             if not is_finished(folder):
-                words = [*(MODELS | INGREDIENTS)[model], *self.settings, f"fold={fold}", f"output={folder}"]
+                words = [*MODELS[model], *self.settings, f"fold={fold}", f"output={folder}"]
                 start = process_time()
-                quietly("train", *words, "report=false")
+                quietly("train", *words, "report=false", "join_copies=false")
                 (folder / "seconds.txt").write_text(str(process_time() - start))
         return folders
 
@@ -58,7 +55,6 @@ def data_sets() -> dict[str, Data]:
         "Herlev": Data("herlev", herlev_settings(), 5),
         "Herlev by cell": Data("by_cell", [*herlev_settings(), "data.use_groups=false", "data.use_folds=false"], 5),
         "CRIC": Data("cric", cric, 2),
-        "CRIC, five folds": Data("cric", cric, 5),
         "marrow": Data("marrow", marrow, 2),
         "sheet": Data("sheet", sheet, 5),
         "sheet, 2 classes": Data("binary_sheet", [*sheet, "data.binary=true"], 5),
@@ -66,12 +62,8 @@ def data_sets() -> dict[str, Data]:
 
 
 def models_for(data: str) -> list[str]:
-    fewer = {
-        "Herlev by cell": ["frozen_dino", "probe", "svm"],
-        "CRIC, five folds": ["best", "resnet_weighted"],
-        "Herlev": [*MODELS, "frozen_dino"],
-    }
-    return fewer.get(data) or list(ROW_MODELS if data.startswith("sheet") else MODELS)
+    more = {"Herlev": ["resnet_weighted", "frozen_dino", "probe"], "CRIC": ["probe"], "marrow": ["probe"]}
+    return ["frozen_dino", "probe", "svm"] if data == "Herlev by cell" else [*more.get(data, ()), *ROW_MODELS]
 
 
 def results(output: Path) -> pd.DataFrame:
@@ -86,20 +78,6 @@ def results(output: Path) -> pd.DataFrame:
             time = f"{seconds / 60:.0f} min" if seconds > 100 else f"{seconds:.0f} s" if seconds > 1 else "1 s"
             rows.append({"Data": name, "Model": f"`{model}`", **figures, "Two classes": _binary(tested), "Time": time})
     return pd.DataFrame(rows).replace("not defined", "")
-
-
-def ingredients(output: Path) -> pd.DataFrame:
-    """Balanced accuracy on validation, which is all that the recipe was chosen by."""
-    return pd.DataFrame(
-        {
-            name: {
-                step: f"{100 * np.mean([read_metrics(run)['validation_score'] for run in data.runs(output, step)]):.1f}"
-                for step in INGREDIENTS
-            }
-            for name, data in data_sets().items()
-            if name in ("Herlev", "CRIC", "marrow")
-        }
-    ).reset_index(names="Step")
 
 
 def _binary(tested: Tested) -> str:
@@ -119,5 +97,4 @@ def _short(metrics: dict, name: str) -> str:
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    for table in (results, ingredients):
-        print(table(Path(sys.argv[1])).to_markdown(index=False, disable_numparse=True), end="\n\n")
+    print(results(Path(sys.argv[1])).to_markdown(index=False, disable_numparse=True))

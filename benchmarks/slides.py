@@ -1,7 +1,6 @@
 """Fields and slides, beside a plain OpenSlide and DataLoader loop with the same networks."""
 
 import math
-import os
 import tempfile
 import time
 from collections.abc import Iterator
@@ -19,19 +18,10 @@ from scipy.spatial import KDTree
 import cytolab
 from cytolab.data.reading.images import read_rgb
 
-from .harness import Timing, data_folder, run_cytolab
+from .harness import Timing, data_folder, run_cytolab, trained
 
 PITCH, TILE = (1408, 1056), 256
 """Each field lies in a box of this size, with glass in what is left over."""
-
-
-def trained(scratch: Path) -> Path:
-    """CYTOLAB_FIELDS_RUN may name a finished run of this fold, which saves training one."""
-    if run := os.environ.get("CYTOLAB_FIELDS_RUN"):
-        return Path(run)
-    data = ["data=tct", f"data.root={data_folder()}/cric_fields", "data.merge={ASC-H:HSIL,SCC:HSIL}"]
-    run_cytolab("train", *data, f"output={scratch}/run")
-    return scratch / "run"
 
 
 def write_slide(path: Path, across: int) -> None:
@@ -101,7 +91,8 @@ def agreement(slide: pd.DataFrame, fields: pd.DataFrame) -> str:
 def timings() -> Iterator[Timing]:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        predict = ["predict", f"run={trained(scratch)}"]
+        data = ["data=tct", f"data.root={data_folder()}/cric_fields", "data.merge={ASC-H:HSIL,SCC:HSIL}"]
+        predict = ["predict", f"run={trained('cric_fields', *data)}"]
         for across in (7, 13, 26):
             write_slide(path := scratch / f"{across}.tif", across)
             seconds, memory = run_cytolab(*predict, f"input={path}", f"output={scratch}/{across}.csv")

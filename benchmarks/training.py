@@ -1,6 +1,8 @@
 """Training the ResNet, beside the plain recipe."""
 
 import itertools
+import os
+import shutil
 import tempfile
 import time
 from collections.abc import Iterator
@@ -12,6 +14,7 @@ import torch
 
 from cytolab.data import CellDataModule
 from cytolab.models import ResNetModule
+from cytolab.outputs import read_metrics
 from cytolab.training.fitting import fit
 
 from . import plain
@@ -94,16 +97,18 @@ def timings() -> Iterator[Timing]:
     steps = list(step_timings(herlev_settings(), steps=6, warm_up=1))
     yield from steps
     with tempfile.TemporaryDirectory() as scratch:
-        seconds, memory = run_cytolab("train", *herlev_settings(), f"output={scratch}/herlev")
-        plain_steps = plain.EPOCHS * (733 // plain.BATCH)
-        note = f"{memory:.1f} GB; the peer's time is its {plain_steps} steps at the rate above, and nothing else"
+        seconds, _ = run_cytolab("train", *herlev_settings(), "fold=all", f"output={scratch}/herlev")
+        plain_steps, metrics = 5 * plain.EPOCHS * (733 // plain.BATCH), read_metrics(Path(scratch, "herlev"))
+        note = f"accuracy {metrics['accuracy']:.1%}; the peer's time is its {plain_steps:,} steps at the rate above, and nothing else"
         peer = plain_steps * (steps[0].peer_seconds or 0)
-        yield Timing("`train` on Herlev, fold 0, whole command", seconds, "plain recipe", peer, "4×", note)
+        yield Timing("`train` on Herlev, five folds, whole command", seconds, "plain recipe", peer, "10×", note)
+        if kept := os.environ.get("CYTOLAB_BENCHMARK_RUNS"):
+            shutil.copytree(f"{scratch}/herlev", f"{kept}/herlev", dirs_exist_ok=True)
         yield Timing("`python train.py` on the demo", run_cytolab("train", f"output={scratch}/demo")[0], target="60 s")
         many_files(Path(scratch) / "many", FULL_MARROW)
         seconds, memory = run_python_until_first_step(scratch)
         yield Timing(
-            f"`train` on {FULL_MARROW:,} files, to the first step's end",
+            f"`train` on {FULL_MARROW:,} files with `join_copies=false`, to the first step's end",
             seconds,
             target="60 s",
             note=f"{memory:.1f} GB",
@@ -112,7 +117,9 @@ def timings() -> Iterator[Timing]:
 
 def run_python_until_first_step(scratch: str) -> tuple[float, float]:
     stop = "trainer.callbacks=[{_target_:benchmarks.training.LeaveAfterOneStep}]"
-    return run_cytolab("train", "data=bone_marrow", f"data.root={scratch}/many", stop, f"output={scratch}/run")
+    return run_cytolab(
+        "train", "data=bone_marrow", f"data.root={scratch}/many", "join_copies=false", stop, f"output={scratch}/run"
+    )
 
 
 class LeaveAfterOneStep(lightning.Callback):

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from ..features.measuring import Measurer
 
 UNSCORED = "not scored"
-_DOUBT = 2.5
+_DOUBT = 3.0
 """How many standard deviations from a change of its call a cell must be, for the other views to be spared."""
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ..parallel import usable_cores
 
 # Small enough for a CPU's cache, large enough to fill a GPU.
-_BATCH_VALUES = {"cpu": 2**19, "cuda": 2**23, "mps": 2**21}
+_BATCH_VALUES = {"cpu": 2**20, "cuda": 2**23, "mps": 2**21}
 _MOST_WORKERS = 8  # more would queue for the interpreter
 
 

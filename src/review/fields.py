@@ -5,6 +5,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
 from ..data.classes import Classes
 from ..data.fields.scenes import Scene, around, resized
@@ -30,8 +31,9 @@ class Gallery:
         self.unfamiliar += int(np.sum(cells.get("unfamiliar", 0)))
         if not len(cells):
             return
-        known = [] if self.cards is None else [self.cards]
-        cards = self._chosen(pd.concat([*known, self._chosen(cells).assign(picture=None)], ignore_index=True))
+        known, own = [] if self.cards is None else [self.cards], self._chosen(cells).reset_index(drop=True)
+        twins = KDTree(own[["x", "y"]]).query_pairs(self.crop / scale / 4, output_type="ndarray")  # of a large nucleus
+        cards = self._chosen(pd.concat([*known, own.drop(index=twins[:, 1]).assign(picture=None)], ignore_index=True))
         cards["picture"] = [
             self._picture(scene, x, y, scale) if picture is None else picture
             for picture, x, y in zip(cards["picture"], cards["x"], cards["y"], strict=True)

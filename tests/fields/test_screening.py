@@ -12,6 +12,7 @@ from PIL import Image
 from scipy.spatial import KDTree
 
 from cytolab import load
+from cytolab.data import CellDataModule
 from cytolab.data.classes import Classes
 from cytolab.data.fields.scenes import open_scene
 from cytolab.errors import CytolabError
@@ -196,8 +197,6 @@ def test_the_review_pages_download_trains_again(predict, fields, tmp_path):
     assert list(labels) == ["image", "x", "y", "label"] and labels["label"].iloc[0] == "HSIL"
     assert (labels["label"] == "HSIL").sum() == (cells["predicted"] == "HSIL").sum()
     labels.to_csv(tmp_path / "download.csv", index=False)
-    from cytolab.data import CellDataModule
-
     again = CellDataModule(fields, "tct", settings={"data.labels": tmp_path / "download.csv"})
     assert len(again.fold.samples) == len(labels)
 
