@@ -99,7 +99,7 @@ def timings() -> Iterator[Timing]:
     with tempfile.TemporaryDirectory() as scratch:
         seconds, _ = run_cytolab("train", *herlev_settings(), "fold=all", f"output={scratch}/herlev")
         plain_steps, metrics = 5 * plain.EPOCHS * (733 // plain.BATCH), read_metrics(Path(scratch, "herlev"))
-        note = f"accuracy {metrics['accuracy']:.1%}; the peer's time is its {plain_steps:,} steps at the rate above, and nothing else"
+        note = f"accuracy {metrics['accuracy']:.1%}; the peer's time is only its {plain_steps:,} steps at that rate"
         peer = plain_steps * (steps[0].peer_seconds or 0)
         yield Timing("`train` on Herlev, five folds, whole command", seconds, "plain recipe", peer, "10×", note)
         if kept := os.environ.get("CYTOLAB_BENCHMARK_RUNS"):

@@ -13,7 +13,7 @@ from tqdm import tqdm
 from ..data.data_sets import table_in
 from ..data.fields.scenes import each_slide_once, is_slide, with_depths
 from ..data.reading.checking import broken_images_error
-from ..data.reading.sources import open_images, open_root
+from ..data.reading.sources import images_and_notes, open_root
 from ..data.reading.tables import read_table, table_begins, table_writer, write_table
 from ..data.samples import Samples
 from ..errors import CytolabError
@@ -42,7 +42,7 @@ class Prediction:
         self.companions = {name: self.output.with_suffix(f".{name}.csv") for name in _COMPANIONS}
         if settings["fields"] and self.classifier.columns:
             raise CytolabError(f"{settings['run']} was trained on a table and cannot read fields; train on images")
-        images, masks = ({}, {}) if self.classifier.columns else open_images(settings["input"])
+        images, masks, self.notes = ({}, {}, []) if self.classifier.columns else images_and_notes(settings["input"])
         self.job: Any = None
         if settings["fields"] or any(map(is_slide, images.values())):
             from .fields.job import FieldJob
@@ -118,7 +118,10 @@ class Prediction:
         calls = self._stream(job.tables() if job else self._in_portions(), groups, list(summaries.values()))
         for file in set(stale) - (job.written if job else set()):
             file.unlink(missing_ok=True)
-        skipped, notes = samples.skipped | (job.broken if job else {}), samples.notes + (job.notes if job else [])
+        skipped, notes = (
+            samples.skipped | (job.broken if job else {}),
+            self.notes + samples.notes + (job.notes if job else []),
+        )
         for name, summary in summaries.items():
             summary.groups = summary.groups.drop(list(skipped), errors="ignore")
             table = summary.table()

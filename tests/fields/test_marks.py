@@ -110,6 +110,19 @@ def test_marks_may_lie_elsewhere_and_groups_in_a_labels_file(root, tmp_path_fact
 def test_crops_that_say_where_they_were_cut_stay_crops(root):
     (root / "labels.csv").write_text("image,label,x,y\na.png,HSIL,50,50\nb.png,Normal,60,60\n")
     assert "reach" not in load(root).table and "reach" in load(root, fields=True).table
+    (root / "labels.csv").write_text("image,label,x1,y1,x2,y2\na.png,HSIL,900,900,990,990\nb.png,Normal,,,,\n")
+    assert "reach" not in load(root).table
+
+
+def test_crops_in_class_folders_stay_crops_whatever_lies_beside_them(root):
+    as_geojson(root)
+    for name, label in zip(BOXES, NAMES, strict=True):
+        (root / label).mkdir()
+        for path in (root / "images").glob(f"{name}.*"):
+            path.move_into(root / label)
+    (root / "images").rmdir()
+    (root / "notes.json").write_text("{not json")
+    assert sorted(load(root).table["label"]) == sorted(NAMES)
 
 
 @pytest.mark.parametrize(

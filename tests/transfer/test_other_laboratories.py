@@ -78,6 +78,7 @@ def test_a_strange_batch_is_the_first_line_and_onnx_agrees(cytolab, resnet_run, 
     capsys.readouterr()
     for name, change in {"home": np.copy, "away": inverted}.items():
         cells = laboratory(tmp_path / name, 1, change=change)
+        (cells / "readme.txt").write_text("passed over, and noted")
         cytolab("predict", f"run={resnet_run}", f"input={cells}", f"output={tmp_path / name}.csv", "exact=true")
         first = capsys.readouterr().out.splitlines()[0]
         assert (first.startswith("Warning") and "cytolab adapt" in first) == (name == "away")

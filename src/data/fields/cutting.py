@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +15,14 @@ from ...storage import cache_folder
 from ..data_sets import DataSet
 from ..reading.checking import pixel_digest
 from ..reading.images import InMemory
-from ..reading.labels import NameIndex, labels_file_in
 from ..reading.layouts.folders import Folders
 from ..reading.layouts.groups import with_groups, with_inferred_groups
 from ..reading.layouts.names import groups_by_pattern
 from ..reading.pixel_size import read_pixel_size
-from ..reading.sources import find_pictures, list_files, only_images, open_root
 from ..samples import Samples
-from .marks import UNNAMED, has_coordinates, marks_in_files, marks_in_table
-from .scenes import Box, Scene, around, each_slide_once, is_slide, open_scene, with_depths
+from .discovery import find_marks
+from .marks import UNNAMED
+from .scenes import Box, Scene, around, is_slide, open_scene, with_depths
 
 MARK_COLUMNS = ["field", "x", "y"]
 _CROP_PER_BOX, _CROP_PER_NUCLEUS_RADIUS, _CROP_PER_REACH = 1.2, 6, 5
@@ -40,7 +38,7 @@ def marked_cells(data: DataSet, root: Path, wanted: bool, crop: int | None, size
     `scale` and `pixel_size` (to and of the crops' pixels), `area` (the part of it that counts, as a Box in the
     crops' pixels), `area_digest`, and `reach` (in its pixels, within which a find is this cell).
     """
-    found = None if root.is_file() and not data.labels else _find_marks(data, root, wanted)
+    found = None if root.is_file() and not data.labels else find_marks(data, root, wanted)
     if found is None:
         return None
     marks, images = found
@@ -116,47 +114,6 @@ def nucleus_radius(crops: Iterable[np.ndarray]) -> float:
     middle = mean[:3].mean()
     faded = (mean[radii.clip(max=len(mean) - 1)] > (middle + outside) / 2) & (outside > (2 * middle + mean.max()) / 3)
     return float(radii[faded.argmax()] if faded.any() else len(mean) / 3)
-
-
-def _find_marks(data: DataSet, root: Path, wanted: bool) -> tuple[pd.DataFrame, dict[str, Path]] | None:
-    if data.labels and not Path(str(data.labels)).expanduser().exists():
-        return None
-    given = data.labels and open_root(str(data.labels), "data.labels")
-    labels = given or labels_file_in(root)
-    if (
-        labels
-        and labels.is_file()
-        and labels.suffix.lower() not in (".json", ".geojson")
-        and not has_coordinates(labels)
-    ):
-        described, labels = data.read_described(labels), None
-        if "label" in described or "image" not in described:
-            return None
-    else:
-        described = None
-    files = list_files(root)
-    pictures = only_images(files)
-    others = list_files(labels) if labels else {name: path for name, path in files.items() if name not in pictures}
-    if not (others and pictures):
-        return None
-    images = each_slide_once(find_pictures(pictures, root, "data.root").cells)
-    index, size_of = NameIndex(images), cache(lambda name: open_scene(images[name]).box()[2:])
-    tables = [marks_in_table(path, data.read_described, index) for path in others.values() if has_coordinates(path)]
-    tables = [table for table in tables if table is not None]
-    marks = pd.concat(tables) if tables else marks_in_files(others, index, size_of)
-    if marks is None:
-        return None
-    # Crops often come with the place of their own nucleus, or with where they were cut.
-    if not wanted and not marks["image"].duplicated().any() and not any(map(is_slide, images.values())):
-        in_folders = len({name.rpartition("/")[0] for name in images}) > 1
-        if in_folders or (tables and "label" in marks and not marks["side"].any()):
-            return None
-    if described is not None:
-        described = described.assign(image=index.find_all(described, "image"))
-        marks = marks.merge(described.filter(["image", "group"]).drop_duplicates("image"), how="left")
-        if "group" in marks and (lacking := marks["image"][marks["group"].isna()]).size:
-            raise CytolabError(f"{described.attrs['path']} has no row for {some_of(lacking.unique())}; add them")
-    return marks, images
 
 
 def _scaled(marks: pd.DataFrame, given: float | None, model: float | None) -> tuple[pd.DataFrame, list[str]]:

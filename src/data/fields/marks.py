@@ -17,6 +17,7 @@ from ..reading.layouts.columns import COLUMN_NAMES
 from ..reading.tables import TABLE_SUFFIXES, numbers, read_table
 
 UNNAMED = "cell"
+MARK_SUFFIXES = {".geojson", ".json", ".xml", ".txt"}
 _POINTS = [("x", "y"), ("nucleus_x", "nucleus_y"), ("center_x", "center_y"), ("x_center", "y_center"), ("cx", "cy")]
 _POINTS += [("centre_x", "centre_y"), ("centroid_x", "centroid_y"), ("centroid x px", "centroid y px")]
 _CORNERS = [("x_min", "y_min", "x_max", "y_max"), ("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2")]
@@ -98,7 +99,10 @@ def _images_for(written: str, name: str, images: NameIndex) -> list[str]:
 
 
 def _json(name: str, path: Path) -> Iterator[Mark]:
-    content = json.loads(path.read_bytes())
+    text = path.read_bytes()
+    if path.suffix.lower() == ".json" and b'"bbox"' not in text and b'"geometry"' not in text:
+        return
+    content = json.loads(text)
     if isinstance(content, dict) and {"images", "annotations"} <= content.keys():
         images = {image["id"]: image["file_name"] for image in content["images"]}
         classes = {own["id"]: own["name"] for own in content.get("categories", ())}
@@ -130,8 +134,8 @@ def _feature(feature: dict[str, Any]) -> Iterator[Mark]:
 
 
 def _voc(name: str, path: Path) -> Iterator[Mark]:
-    root = ElementTree.parse(path).getroot()
-    for mark in root.iterfind("object"):
+    text = path.read_bytes()
+    for mark in ElementTree.fromstring(text).iterfind("object") if b"<object>" in text else ():
         left, top, right, bottom = (float(mark.findtext(f"bndbox/{side}", "")) for side in _CORNERS[1])
         # Tools leave `filename` stale when images are renamed, so the file's own name counts.
         yield "", mark.findtext("name", UNNAMED).strip(), left, top, right, bottom

@@ -118,9 +118,8 @@ def open_scene(path: Any) -> Scene:
 
 def is_slide(path: Any) -> bool:
     """A TIFF is one if it is tiled, and also a pyramid or larger than any camera's picture."""
-    if not isinstance(path, Path) or not path.is_file():
+    if not isinstance(path, Path) or (suffix := path.suffix.lower()) in _EIGHT_BITS or not path.is_file():
         return False
-    suffix = path.suffix.lower()
     if suffix in SLIDE_SUFFIXES or not (suffix in (".tif", ".tiff") or is_dicom(path)):
         return suffix in SLIDE_SUFFIXES
     import openslide

@@ -41,18 +41,23 @@ def list_files(root: Path) -> dict[str, Path]:
 
 def open_images(path: Path | str, key: str = "input") -> tuple[dict[str, Path], dict[str, Path]]:
     """The images of a file, folder or zip by name, and the masks that lie beside them. Prints what it passes over."""
+    images, masks, notes = images_and_notes(path, key)
+    print("".join(f"Note: {note}\n" for note in notes), end="")
+    return images, masks
+
+
+def images_and_notes(path: Path | str, key: str = "input") -> tuple[dict[str, Path], dict[str, Path], list[str]]:
     root = open_root(path, key)
     if root.is_file():
         stem = root.stem.casefold()
         beside = {
             clean_name(file.name): file for file in root.parent.iterdir() if file.name.casefold().startswith(stem)
         }
-        return list_files(root), Pictures(only_images(beside)).masks
+        return list_files(root), Pictures(only_images(beside)).masks, []
     refuse_own_folder(root, key)
     files = list_files(root)
     pictures = find_pictures(files, path, key)
-    print("".join(f"Note: {note}\n" for note in passed_over(files, pictures)), end="")
-    return pictures.cells, pictures.masks
+    return pictures.cells, pictures.masks, passed_over(files, pictures)
 
 
 def find_pictures(files: dict[str, Path], root: Path | str, key: str) -> Pictures:
