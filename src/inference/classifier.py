@@ -187,10 +187,15 @@ class Classifier(saving.Saveable):
         first, second = vote.topk(2).values.T
         if self.threshold is None:
             return first - second
-        normal = torch.tensor(self.classes.is_normal)
-        suspicion = self.probabilities(vote.double())[:, ~normal].sum(1)
-        to_threshold = (suspicion.logit() - math.log(self.threshold / (1 - self.threshold))).abs() / self.scale
-        return torch.where(normal[vote.argmax(1)], to_threshold.float().minimum(first - second), first - second)
+        called_normal = torch.tensor(self.classes.is_normal)[vote.argmax(1)]
+        return torch.where(called_normal, self.above_threshold(vote).abs().minimum(first - second), first - second)
+
+    def above_threshold(self, vote: Tensor) -> Tensor:
+        """How far the suspicion lies above the threshold, in the units of the vote."""
+        assert self.threshold is not None
+        normal, logits = torch.tensor(self.classes.is_normal), vote * self.scale + torch.tensor(self.bias)
+        odds = logits[:, ~normal].logsumexp(1) - logits[:, normal].logsumexp(1)
+        return (odds - math.log(self.threshold / (1 - self.threshold))) / self.scale
 
     def mean_vote(self, answers: Iterable[Tensor]) -> Tensor:
         """A member that cannot score a cell leaves it to the others."""

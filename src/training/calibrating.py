@@ -120,14 +120,16 @@ def training_crops(fold: Fold) -> dict[str, Any] | None:
 
 
 def _noise(classifier: Classifier, vote: Tensor, views: list[Tensor], quick: list[Tensor]) -> dict[str, float]:
-    """Of the lead of the first class over the second, in the half of the cells that are closest to a change."""
+    """Of the call's lead or of the suspicion, whichever moves more, in the half of the cells closest to a change."""
     margin = classifier.margin(vote)
     close, rivals = margin <= margin.nanmedian(), vote.topk(2).indices
 
-    def lead(answers: list[Tensor]) -> Tensor:
-        return classifier.mean_vote(answers).gather(1, rivals).diff()[close, 0]
+    def leads(answers: list[Tensor]) -> Tensor:
+        own = classifier.mean_vote(answers)
+        flag = [] if classifier.threshold is None else [classifier.above_threshold(own)]
+        return torch.stack([own.gather(1, rivals).diff()[:, 0], *flag])[:, close]
 
-    leads = torch.stack([lead([own[view % len(own)] for own in views]) for view in range(max(map(len, views)))])
-    spread = math.sqrt(leads.var(0).mean()) if len(leads) > 1 else 0.0
-    rounding = float((lead(quick) - leads[0]).square().mean().sqrt().nan_to_num(math.inf))
+    seen = torch.stack([leads([own[view % len(own)] for own in views]) for view in range(max(map(len, views)))])
+    spread = math.sqrt(seen.var(0).mean(1).max()) if len(seen) > 1 else 0.0
+    rounding = float((leads(quick) - seen[0]).square().mean(1).max().sqrt().nan_to_num(math.inf))
     return {"view": spread, "rounding": max(_LEAST_ROUNDING, 2 * rounding)}

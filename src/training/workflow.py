@@ -176,7 +176,11 @@ class Workflow(ABC):
         metrics = (self.pool(samples) if self.test else {}) | {
             "validation_score": float(np.mean([own["validation_score"] for own in each.values()])),
             "folds": {fold: {k: v for k, v in own.items() if isinstance(v, float)} for fold, own in each.items()},
-            "notes": [note for own in each.values() for note in own["notes"]],
+            "notes": [
+                note if all(note in other["notes"] for other in each.values()) else f"Fold {fold}: {note}"
+                for fold, own in each.items()
+                for note in own["notes"]
+            ],
         }
         if self.settings["fold"] == "labs":
             metrics["labs"] = {table["lab"].mode()[0]: number for number, table in zip(each, tested, strict=True)}
