@@ -27,7 +27,8 @@ drop: null      # [ASC-H]
 binary: false   # normal against abnormal
 
 zoom: 1.0  # above 1, networks see only the middle of each image, enlarged
-scale_range: 1.5  # networks also learn cells so many times larger and smaller, as another camera shows them
+foreign_share: 0.6  # of a network's training images, which get another laboratory's stain, lamp, focus and scale
+scale_range: 1.5    # those are up to so many times larger or smaller
 feature_set: herlev20
 stain: auto
 pixel_size: null  # µm; by default measurements are in pixels

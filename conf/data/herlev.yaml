@@ -19,6 +19,7 @@ aliases:  # the numbers are the published sheet's
 severity: [[normal_superficiel, normal_intermediate, normal_columnar], light_dysplastic, moderate_dysplastic,
            severe_dysplastic, carcinoma_in_situ]
 normal: [normal_superficiel, normal_intermediate, normal_columnar]
-scale_range: 1.1  # the size of a nucleus is evidence
+foreign_share: 0.0  # so few cells are learnt too slowly through it
+scale_range: 1.1    # the size of a nucleus is evidence
 stain: pap
 pixel_size: 0.201

@@ -61,7 +61,7 @@ class DataSet:
         """From the plain settings of a file in conf/data/."""
         settings = dict(data)
         vocabulary = Vocabulary(**{field.name: settings.pop(field.name) for field in fields(Vocabulary)})
-        for key in ("zoom", "scale_range", "feature_set", "stain", "pixel_size"):  # these are for a model's inputs
+        for key in ("zoom", "foreign_share", "scale_range", "feature_set", "stain", "pixel_size"):  # for the models
             settings.pop(key, None)
         if not (isinstance(kind := resolve_name(settings.pop("_target_")), type) and issubclass(kind, DataSet)):
             raise CytolabError(f"{data['_target_']} is not a DataSet; correct data._target_")

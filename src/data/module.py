@@ -105,7 +105,8 @@ class CellDataModule(LightningDataModule):
         place = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else ()
         sampler = BalancedSampler(labels, own.batch_size, own.balance, seed, *place)
         sampler.epoch, sampler.resume_at = self.position[0], self.position
-        change = augment.for_classes(own.stain, self.fold.settings["data"]["scale_range"])
+        data = self.fold.settings["data"]
+        change = augment.for_classes(own.stain, data["foreign_share"], data["scale_range"])
         change = change if own.augmentation is None else augment.Augmentation(own.augmentation)
         return self._image_loader(Batches(values, labels, change), sampler)
 

@@ -11,7 +11,7 @@ def two_epochs(workers):
     same = np.repeat(np.random.default_rng(0).integers(0, 256, (1, 16, 16, 3), dtype=np.uint8), 8, axis=0)
     labels = np.zeros(8, int)
     plan = BalancedSampler(labels, 2, 0, seed=0)
-    loader, seen = batch_loader(Batches(same, labels, for_classes(1)), plan, workers), []
+    loader, seen = batch_loader(Batches(same, labels, for_classes(1, 0.6, 1.5)), plan, workers), []
     for epoch in range(2):
         plan.set_epoch(epoch)
         seen += [image.numpy().tobytes() for images, _ in loader for image in images]

@@ -15,7 +15,7 @@ import cv2
 
 cv2.setNumThreads(0)  # the images are small, and the cores belong to the network or to the loader's workers
 
-_FOREIGN_SHARE, _NEAR_SCALE = 0.6, 1.08
+_NEAR_SCALE = 1.08
 
 
 class Augmentation:
@@ -87,7 +87,7 @@ def for_finding(stain: float) -> Augmentation:
     return Augmentation([A.D4(), warp, OtherLaboratory(0.6 * stain, p=0.5 * bool(stain))])
 
 
-def for_classes(stain: float, scale_range: float = 1.0) -> Augmentation:
+def for_classes(stain: float, foreign_share: float, scale_range: float) -> Augmentation:
     """Cells have no upright. Some stay much as they are at home, and the others are made to look foreign."""
 
     def turn(most: float, p: float) -> Any:
@@ -96,9 +96,9 @@ def for_classes(stain: float, scale_range: float = 1.0) -> Augmentation:
 
     colour = A.ColorJitter(0.15 * stain, 0.15 * stain, 0.2 * stain, 0.03 * stain, p=0.8 if stain else 0)
     # Resampling blurs chromatin, so half of these stay as sharp as the images at prediction.
-    home = A.Sequential([turn(_NEAR_SCALE, 0.5), colour], p=1 - _FOREIGN_SHARE)
+    home = A.Sequential([turn(_NEAR_SCALE, 0.5), colour], p=1 - foreign_share)
     foreign = A.Sequential(
-        [turn(max(scale_range, _NEAR_SCALE), 1), OtherLaboratory(stain, p=bool(stain))], p=_FOREIGN_SHARE
+        [turn(max(scale_range, _NEAR_SCALE), 1), OtherLaboratory(stain, p=bool(stain))], p=foreign_share
     )
     return Augmentation([A.D4(), A.OneOf([home, foreign], p=1)])
 
