@@ -225,7 +225,7 @@ class Classifier(saving.Saveable):
         if self.measurers:
             table["problem"] = np.max([part.problems for part in encoded], axis=0)
         if self.familiar is not None:
-            table["strangeness"] = self.strangeness(answers).double().numpy().round(4)
+            table["strangeness"] = self.strangeness(answers).double().numpy().round(6)
             table["unfamiliar"] = ~(table["strangeness"] <= 1)
         if any(hasattr(member.network, "attention") for member in self.members):
             table["attention"] = answers[:, :, -1].nanmean(0).exp().double().numpy().round(5)

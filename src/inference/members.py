@@ -1,5 +1,6 @@
 """One network of a classifier, and what it says of a batch of cells."""
 
+import inspect
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 from ..data.feeding.inputs import Encoded, Inputs
 from ..hardware import fastest_type
 from ..models.batching import run_in_batches
-from ..models.familiarity import Appearance, Familiarity
+from ..models.familiarity import Appearance, Familiarity, softened_if_foreign
 from ..models.network import Network
 from ..storage import Saveable
 
@@ -26,17 +27,18 @@ class Member(Saveable):
         shift: list[float] | None = None,
         familiarity: Familiarity | None = None,
         appearance: Familiarity | None = None,
+        softens: bool = False,
     ) -> None:
         self.inputs, self.network, self.weight, self.shift = inputs, network, weight, shift
         self.familiarity, self.appearance = familiarity, appearance
         """Of the training cells' vectors and, for a network on pixels, of their `Appearance`."""
+        self.softens = softens
+        """Whether images of a foreign appearance are blurred for the network."""
         self._hastened: dict[torch.device, Network] = {}
 
     @property
     def settings(self) -> dict[str, Any]:  # type: ignore[override]
-        return {
-            name: getattr(self, name) for name in ("inputs", "network", "weight", "shift", "familiarity", "appearance")
-        }
+        return {name: getattr(self, name) for name in inspect.signature(Member).parameters}
 
     def vote(self, logits: Tensor) -> Tensor:
         return (logits * self.weight + torch.tensor(self.shift or 0.0)).log_softmax(1)
@@ -62,15 +64,18 @@ class Answering(nn.Module):
     def __init__(self, member: Member, views: Iterable[int], network: Any = None) -> None:
         super().__init__()
         self.network: Any = network or member.network
-        self.views = list(views)
+        self.views, self.softens = list(views), member.softens
         self.familiarity, self.appearance, self.describe = member.familiarity, member.appearance, Appearance()
 
     def forward(self, inputs: Tensor) -> Tensor:
+        if self.appearance and (self.softens or not self.views[0]):
+            odd_look = self.appearance(self.describe(inputs))
+            inputs = softened_if_foreign(inputs, odd_look) if self.softens else inputs
         logits, vectors = zip(*(self.network.look(inputs, view) for view in self.views), strict=True)
         nothing = torch.zeros_like(logits[0][:, 0])
         strangeness = self.familiarity(vectors[0]) if self.familiarity and not self.views[0] else nothing
         if self.appearance and not self.views[0]:
-            strangeness = (strangeness + self.appearance(self.describe(inputs))) / 2
+            strangeness = (strangeness + odd_look) / 2
         attention = self.network.attention(inputs) if hasattr(self.network, "attention") else nothing
         return torch.cat([torch.stack(logits).mean(0), strangeness[:, None], attention[:, None]], 1)
 

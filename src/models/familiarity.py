@@ -1,13 +1,18 @@
 """How far a vector lies from those of training: the Mahalanobis distance to the nearest class."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
 from ..storage import Saveable
+from .network import seeded
 
-_MOST_DIRECTIONS = 128
+_MOST_DIRECTIONS, _SPARE_DIRECTIONS = 128, 32
 _ROWS_A_DIRECTION = 4
 _HOME_CELLS, _HOME_SHARE, _SHRINKAGE = 1.0, 0.3, 0.1
+_FOREIGN_LOOK = math.log(2 * 23) / 2  # a squared distance of twice the number of `Appearance`'s columns
+_SOFTENING = 0.01  # the blur's spread, as a share of the image's side
 
 
 class Familiarity(nn.Module, Saveable):
@@ -68,10 +73,11 @@ class Familiarity(nn.Module, Saveable):
     @classmethod
     def _fitted(cls, gain: Tensor, means: Tensor, deviations: Tensor, kept: int, extra: float) -> Familiarity:
         """The covariance is deviationsᵀ·deviations in its `kept` largest directions, plus `extra` in every one."""
-        _, lengths, directions = torch.linalg.svd(deviations, full_matrices=False)
-        variances, width = lengths.square(), deviations.shape[1]
-        rest = float(variances[kept:].sum() / max(1, width - kept) + 0.01 * variances.sum() / width) + extra + 1e-6
-        return cls(gain, means, directions[:kept].T.contiguous(), variances[:kept].clone(), rest)
+        with seeded(0):
+            _, lengths, directions = torch.svd_lowrank(deviations, min(kept + _SPARE_DIRECTIONS, *deviations.shape), 3)
+        variances, total, width = lengths[:kept].square(), float(deviations.square().sum()), deviations.shape[1]
+        rest = max(0, total - float(variances.sum())) / max(1, width - kept) + 0.01 * total / width + extra + 1e-6
+        return cls(gain, means, directions[:, :kept].contiguous(), variances, rest)
 
     def distances(self, vectors: Tensor) -> Tensor:
         """N×K, squared."""
@@ -103,3 +109,14 @@ class Appearance(nn.Module):
             parts.append((edges + (grey[..., 1:] - grey[..., :-1]).abs().mean((2, 3)) + 0.002).log())
             grey = nn.functional.avg_pool2d(grey, 2)
         return torch.cat(parts, 1)
+
+
+def softened_if_foreign(images: Tensor, odd_look: Tensor) -> Tensor:
+    """Blurs those of N×S×S×3 uint8 whose `Appearance` lies far from the training images'; `odd_look` says how far.
+
+    The finest grain belongs to the camera as much as to the cell, and a network takes another camera's for granules.
+    """
+    places = torch.linspace(0, 1, images.shape[1], device=images.device)
+    blur = (-((places[:, None] - places) / _SOFTENING).square() / 2).softmax(1)
+    soft = (blur @ images.permute(0, 3, 1, 2).float() @ blur.T).round().permute(0, 2, 3, 1).to(torch.uint8)
+    return torch.where((odd_look > _FOREIGN_LOOK)[:, None, None, None], soft, images)

@@ -36,8 +36,10 @@ def calibrate(members: list[Member], balanced: list[bool], fold: Fold) -> tuple[
     """
     classes, validation = fold.classes, fold.part("validation")
     labels, count = classes.numbers(validation.table["label"]), len(classes)
+    crops = training_crops(fold)
     for member in members:
         learn_familiarity(member, fold)
+        member.softens = bool(crops and crops["stain"] == "giemsa")  # in Pap cells, fine chromatin is the evidence
     encoded = [fold.encoded("validation", member.inputs) for member in members]
     views = [
         torch.stack([member.answers(own, [view], fold.device, quick=False) for view in range(member.network.views)])
@@ -49,7 +51,7 @@ def calibrate(members: list[Member], balanced: list[bool], fold: Fold) -> tuple[
         shift = np.log(class_weights(classes.numbers(fold.part("train").table["label"])))
         for member, own, weight in zip(members, balanced, weights, strict=True):
             member.weight, member.shift = weight, None if own else (weight * shift).tolist()
-    classifier = Classifier(asdict(classes), members, crops=training_crops(fold), familiar=familiar_limit(answers))
+    classifier = Classifier(asdict(classes), members, crops=crops, familiar=familiar_limit(answers))
     classifier.device = fold.device
     vote = classifier.mean_vote(answers)
     scale, bias = fit_calibration(vote.numpy()[None], labels, with_bias=len(members) > 1 or balanced[0])
@@ -62,7 +64,8 @@ def calibrate(members: list[Member], balanced: list[bool], fold: Fold) -> tuple[
         ]
         classifier.noise = _noise(classifier, vote, views, quick)
     table = classifier.tabulate(validation, answers, encoded)
-    classifier.counting = counting_rule(labels, classes.numbers(table["predicted"]), count)
+    if not classes.screens:
+        classifier.counting = counting_rule(labels, classes.numbers(table["predicted"]), count)
     return classifier, table, notes
 
 

@@ -7,13 +7,14 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 from scipy.spatial.distance import mahalanobis
 
 import cytolab as package
 from cytolab.data.demo import GRADES, draw_cell
 from cytolab.errors import CytolabError
 from cytolab.inference.familiar import unfamiliar_warning
-from cytolab.models.familiarity import Familiarity
+from cytolab.models.familiarity import Familiarity, softened_if_foreign
 
 
 def metrics_of(run):
@@ -87,6 +88,28 @@ def test_a_strange_batch_is_the_first_line_and_onnx_agrees(cytolab, resnet_run, 
     found = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(["strangeness", "unfamiliar"], {"image": images})
     np.testing.assert_allclose(found[0], table["strangeness"], rtol=1e-3)
     assert found[1].tolist() == table["unfamiliar"].tolist()
+
+
+def test_softening_is_a_gaussian_blur_of_the_foreign_images_alone():
+    images = np.random.default_rng(0).integers(0, 256, (2, 101, 101, 3), np.uint8)
+    home, foreign = softened_if_foreign(torch.tensor(images), torch.tensor([0.0, 9.0])).numpy()
+    np.testing.assert_array_equal(home, images[0])
+    blurred = gaussian_filter(images[1].astype(float), (1, 1, 0))
+    np.testing.assert_allclose(foreign[5:-5, 5:-5], blurred[5:-5, 5:-5], atol=0.6)
+
+
+def test_a_giemsa_model_softens_foreign_cells_and_so_does_its_onnx_file(cytolab, tiny, resnet_run, tmp_path):
+    cytolab("train", *tiny, "data.stain=giemsa", "model.size=96", "model.lr=0.01", f"output={tmp_path / 'run'}")
+    cytolab("export", f"run={tmp_path / 'run'}", f"output={tmp_path / 'm.onnx'}")
+    model, images = package.load(tmp_path / "run"), np.random.default_rng(0).integers(0, 256, (4, 96, 96, 3), np.uint8)
+    model.exact = True
+    soft = model.predict(images).filter(regex="^p_")
+    framed = np.stack([model.inputs[0].frame(rgb) for rgb in images])
+    (exported,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(["probabilities"], {"image": framed})
+    np.testing.assert_allclose(exported, soft, atol=1e-4)
+    model.members[0].softens = False
+    assert not np.allclose(model.predict(images).filter(regex="^p_"), soft, rtol=1e-3, atol=0)
+    assert not package.load(resnet_run).members[0].softens
 
 
 def test_evaluate_lists_all_unknown_classes_scores_the_rest_and_shows_home(cytolab, resnet_run, tmp_path, capsys):
