@@ -46,6 +46,8 @@ def search(request: Request) -> Path:
     folder, shared = workflow.folder, cfg.shared_search
     print(f"Search folder: {folder}", flush=True)
     request = replace(request, parents=[*request.parents, folder])
+    if workflow.samples.values is not None and all(key.startswith(("model.", "trainer.")) for key in space):
+        request = replace(request, loaded=workflow.samples)  # reading a table can take longer than a trial's fit
     if not shared:
         with workflow.claim():
             _test_winner(_run_trials(request, space, folder, contextlib.nullcontext()), request, folder)

@@ -40,6 +40,8 @@ class Request:
     """Cells in memory, in place of `data.root`."""
     parents: Sequence[Path] = ()
     """The folders of the sweep and the search that it belongs to, whose runs must all read the same data."""
+    loaded: Samples | None = None
+    """What these settings' data has just been read as."""
     hopeless: Mapping[int, float] = field(default_factory=dict)
     """For a search's trial: by epoch, the accuracy on validation below which it is given up."""
 
@@ -68,7 +70,7 @@ class Workflow(ABC):
     def of(request: Request) -> Workflow:
         """With its data read and checked."""
         workflow = resolve_name(request.cfg.model.workflow)(request)
-        samples = workflow.load()
+        samples = request.loaded or workflow.load()
         workflow = workflow.suited_to(samples)
         workflow.take(samples)
         return workflow
