@@ -81,6 +81,8 @@ class Classes:
         return Classes([*self.names, NO_CELL], normal, severity, rows and [*rows, [*steps, 0]])
 
     def require_distances(self) -> list[list[float]]:
+        if self.distances is None and len(self) == 2:  # one step apart, whichever is milder
+            return [[0.0, 1.0], [1.0, 0.0]]
         if self.distances is None:
             raise CytolabError(
                 f"this loss needs the classes' order of severity; set data.severity=[{','.join(self.names)}] "

@@ -5,6 +5,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from cytolab import CytolabError
+from cytolab.data.classes import Classes
 from cytolab.losses import (
     ClassDistanceWeightedLoss,
     ExpectedCostLoss,
@@ -13,6 +14,7 @@ from cytolab.losses import (
     severity_distances,
     weight_matrix,
 )
+from cytolab.losses.recipes import build_loss
 
 GRADES = [0, 1, 2, 3]
 DISTANCES = severity_distances(GRADES)
@@ -70,3 +72,11 @@ def test_gradients_are_right_and_finite_at_confident_mistakes(loss):
     sure = (1000 * logits.detach().float()).requires_grad_()
     loss(sure, target).backward()
     assert sure.grad.isfinite().all() and sure.grad.abs().sum() > 0
+
+
+def test_two_classes_need_no_order_of_severity_and_three_do():
+    logits, labels = torch.tensor([[0.3, -1.0], [2.0, 0.5]]), torch.tensor([0, 1])
+    ordered = WeightedCrossEntropy(weight_matrix(severity=[0, 1]))
+    assert build_loss("weighted", Classes.of("ab"))(logits, labels) == ordered(logits, labels)
+    with pytest.raises(CytolabError, match="order of severity"):
+        build_loss("weighted", Classes.of("abc"))
