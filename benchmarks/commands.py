@@ -11,7 +11,6 @@ from pathlib import Path
 
 import cytolab
 from cytolab.commands.main import run
-from cytolab.data.demo import write_cells
 
 from .harness import Timing, data_folder, fastest, herlev_settings, run_cytolab, run_python, trained
 
@@ -30,8 +29,8 @@ def start_up() -> Iterator[Timing]:
 
 
 def resnet(scratch: Path) -> Iterator[Timing]:
-    run_folder, cells = scratch / "resnet", sorted((data_folder() / "cric").glob("*/*.jpg"))
-    quietly("train", "data.cells=80", "model.size=96", "experiment=debug", "report=false", f"output={run_folder}")
+    run_folder = trained("marrow", "data=bone_marrow", f"data.root={data_folder()}/marrow")
+    cells = sorted((data_folder() / "marrow").glob("*/*.jpg"))
     predict = ["predict", f"run={run_folder}", "overwrite=true", f"output={scratch}/p.csv"]
     imports = fastest(lambda: run_python("-c", "import torch, timm"))
     one = fastest(lambda: run_cytolab(*predict, f"input={cells[0]}"))
@@ -43,9 +42,8 @@ def resnet(scratch: Path) -> Iterator[Timing]:
         seconds, memory = run_cytolab(*predict, f"input={scratch / str(count)}")
         yield Timing(f"`predict`, ResNet, {count:,} images", seconds, note=f"{memory:.2f} GB")
     yield Timing("`export`, ResNet", run_cytolab("export", f"run={run_folder}", f"output={scratch}/m.onnx")[0])
-    write_cells(scratch / "new", 100, seed=1)
-    evaluate = ["evaluate", f"run={run_folder}", f"data.root={scratch}/new", "include_seen=true", f"output={scratch}/e"]
-    yield Timing("`evaluate`, ResNet, 100 images, with its report", run_cytolab(*evaluate)[0])
+    evaluate = ["evaluate", f"run={run_folder}", f"data.root={data_folder()}/labs/tecom", f"output={scratch}/e"]
+    yield Timing("`evaluate`, ResNet, 214 images, with its report", run_cytolab(*evaluate)[0])
 
 
 def tables(scratch: Path) -> Iterator[Timing]:

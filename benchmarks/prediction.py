@@ -41,7 +41,7 @@ def loop(model: Classifier, paths: list[Path], call: Callable[[list[np.ndarray]]
 
 def against_peers(name: str, run: Path, count: int, scratch: Path) -> Iterator[Timing]:
     model, paths = cytolab.load(run), unseen(run)[:count]
-    model.predict(paths[:2])
+    model.predict(paths[:32])  # the peers warm up on as many
     start = time.perf_counter()
     quick = model.predict(paths)
     ours, some = time.perf_counter() - start, paths[: PEER_IMAGES[name]]

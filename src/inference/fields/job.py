@@ -45,7 +45,7 @@ class FieldJob:
         for own, view in tqdm(searched, "Fields", len(fields), leave=False, delay=2, disable=None):
             yield from self._table(own, view, gallery, scales)
         if len(fields) > len(self.broken):
-            self._review(gallery, REVIEW, f"{len(fields):,} fields")
+            self._review(gallery, REVIEW, f"{len(fields):,} fields" if fields[1:] else fields[0])
         for name in slides:
             (own, view), gallery = self._searched(name), self._gallery()
             yield from self._table(own, view, gallery, scales)
