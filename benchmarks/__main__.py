@@ -23,7 +23,8 @@ INTRODUCTION = """# Performance
 [development.md](development.md) says how to set it up. Commands are timed whole, start-up included, unless the row says
 otherwise. A target in × is the speed-up that we aim for. The plain recipe is `benchmarks/plain.py`: ResNet-18 at
 224 pixels for 15 epochs, with timm, Lightning and albumentations at their defaults. The [audit's page](audit.md) has
-its times, and those of the search for copies.
+its times, and those of the search for copies. The machine is a virtual one, whose speed drifts by up to a half between
+runs, so trust the speed-ups more than the seconds.
 """
 
 

@@ -57,7 +57,7 @@ def tables(scratch: Path) -> Iterator[Timing]:
     runs = ",".join(str(scratch / model) for model in ROW_MODELS)
     yield Timing("`compare`, those five runs", run_cytolab("compare", f"runs=[{runs}]", f"output={scratch}/c")[0])
     search = run_cytolab("train", "model=anfis", "search=anfis", *sheet, f"output={scratch}/search")[0]
-    yield Timing("`search=anfis` on Herlev's sheet, 20 trials and the winner", search, target="60 s")
+    yield Timing("`search=anfis` on Herlev's sheet, 20 trials and the winner", search, target="7 s")
 
     yield Timing(
         "`train model=anfis` on Herlev's sheet, five folds",

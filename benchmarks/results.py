@@ -17,6 +17,7 @@ from .commands import ROW_MODELS, quietly
 from .harness import data_folder, herlev_settings
 
 MODELS = {name: [f"model={name}"] for name in ("resnet_weighted", "probe", *ROW_MODELS)}
+MODELS["best"] = ["experiment=best"]
 MODELS["frozen_dino"] = [
     "model=probe",
     "embeddings.backbone=vit_small_patch14_dinov2.lvd142m",
@@ -62,7 +63,11 @@ def data_sets() -> dict[str, Data]:
 
 
 def models_for(data: str) -> list[str]:
-    more = {"Herlev": ["resnet_weighted", "frozen_dino", "probe"], "CRIC": ["probe"], "marrow": ["probe"]}
+    more = {
+        "Herlev": ["best", "resnet_weighted", "frozen_dino", "probe"],
+        "CRIC": ["resnet_weighted", "probe"],
+        "marrow": ["probe"],
+    }
     return ["frozen_dino", "probe", "svm"] if data == "Herlev by cell" else [*more.get(data, ()), *ROW_MODELS]
 
 
